@@ -7,18 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpusep.analysis.anova import one_way_anova as one_way_anova
-    from gpusep.analysis.anova import repeated_measures_anova as repeated_measures_anova
-    from gpusep.analysis.comparisons import compare as compare
-    from gpusep.analysis.means import summarise as summarise
+    from gpusep.analysis.stats.anova import one_way_anova as one_way_anova
+    from gpusep.analysis.stats.anova import repeated_measures_anova as repeated_measures_anova
+    from gpusep.analysis.stats.comparisons import compare as compare
+    from gpusep.analysis.stats.means import summarise as summarise
     from gpusep.api import list_methods as list_methods
     from gpusep.api import score as score
     from gpusep.api import separate as separate
-    from gpusep.contract import check_method as check_method
     from gpusep.errors import InputError as InputError
     from gpusep.experiment.study import study as study
     from gpusep.methods.user import batched as batched
     from gpusep.store.table import load_results as load_results
+    from gpusep.testing import check_method as check_method
 
 __version__ = "0.1.0"
 
@@ -27,13 +27,13 @@ _HOMES = {
     "score": "api",
     "list_methods": "api",
     "batched": "methods.user",
-    "check_method": "contract",
+    "check_method": "testing",
     "study": "experiment.study",
     "load_results": "store.table",
-    "summarise": "analysis.means",
-    "compare": "analysis.comparisons",
-    "one_way_anova": "analysis.anova",
-    "repeated_measures_anova": "analysis.anova",
+    "summarise": "analysis.stats.means",
+    "compare": "analysis.stats.comparisons",
+    "one_way_anova": "analysis.stats.anova",
+    "repeated_measures_anova": "analysis.stats.anova",
     "InputError": "errors",
 }
 __all__ = list(_HOMES)

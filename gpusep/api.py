@@ -8,22 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpusep.dsp.device import Tensors, computing, in_chunks
 from gpusep.dsp.outer import live_channels
 from gpusep.errors import InputError
+from gpusep.io.arrays import Signal, as_tensor, like
+from gpusep.methods.base import Method
 from gpusep.methods.long_recordings import SHORTEST_PIECE_SECONDS, in_pieces
-from gpusep.methods.method import Method
-from gpusep.methods.mixture import Mixture
+from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.registry import method_classes
 from gpusep.methods.user import method_from
 from gpusep.metrics.scorer import Match, Metric, Truth
 from gpusep.metrics.user import metric_from
-from gpusep.options import MAX_CHANNELS, MAX_SOURCES, SampleRate, Setting, Sources, checked
-from gpusep.signals import Signal, as_tensor, like
+from gpusep.options import MAX_CHANNELS, MAX_SOURCES, RecordingSetup, SampleRate, Sources, checked
+from gpusep.runtime.chunks import Tensors, in_chunks
+from gpusep.runtime.precision import computing
 
 MAX_SAMPLES = 2**30  # of one recording: three hours of 48 kHz stereo
 PIECE_VALUES = 2**25  # see Method.size; about 90 s of 48 kHz stereo for auxiva
-BYTES_AT_ONCE = 2**24  # of input, scaled up for a card, so that memory does not grow with the batch
+BYTES_AT_ONCE = 2**24  # of input, scaled up for a GPU, so that memory does not grow with the batch
 
 
 def list_methods() -> list[str]:
@@ -62,18 +63,18 @@ def separate(
         if s.ndim != x.ndim + 1 or (*s.shape[:-3], *s.shape[-2:]) != x.shape:
             raise InputError(f"images {tuple(s.shape)} do not fit the mixture {tuple(x.shape)}")
         sources, truth = s.shape[-3], [s.reshape(-1, *s.shape[-3:])]
-    chosen, setting, piece = prepared(method, options, sample_rate, channels, sources, length)
+    chosen, setup, piece = prepared(method, options, sample_rate, channels, sources, length)
 
     def whole(recordings: Tensor, *truth: Tensor) -> Tensor:
-        batch = Mixture.of(recordings, setting.sample_rate, setting.sources)
-        *_, last = chosen(batch.knowing(*truth) if truth else batch)
+        batch = MixtureBatch.of(recordings, setup.sample_rate, setup.sources)
+        *_, last = chosen(batch.with_images(*truth) if truth else batch)
         return (last.estimate * batch.level).to(x.dtype)
 
-    pieces = partial(in_pieces, whole, sample_rate=setting.sample_rate, piece=piece, progress=progress)
+    pieces = partial(in_pieces, whole, sample_rate=setup.sample_rate, piece=piece, progress=progress)
     with computing():
         flat = x.reshape(-1, channels, length)
         y = _in_parts(pieces if length > piece else whole, flat, *truth)
-    needed = 2 if chosen.counts_sources else min(channels, setting.sources)
+    needed = 2 if chosen.counts_sources else min(channels, setup.sources)
     if chosen.min_channels > 1 and (count := int((live_channels(flat) < needed).sum())):
         why = "have silent or identical channels, which cannot tell their talkers apart"
         warnings.warn(f"{count} mixture(s) {why}", RuntimeWarning, stacklevel=2)
@@ -89,24 +90,24 @@ def prepared(
     channels: int,
     sources: int | None,
     length: int,
-) -> tuple[Method, Setting, int]:
+) -> tuple[Method, RecordingSetup, int]:
     """The method with its defaults filled in, and the most samples that it is given at once."""
     chosen = method_from(method).build(options)
     if sources is None:
         sources = MAX_SOURCES if chosen.counts_sources else channels
     rate = checked("sample_rate", sample_rate, SampleRate)
-    setting = Setting(rate, channels, checked("sources", sources, Sources))
-    chosen = chosen.resolve(setting)
+    setup = RecordingSetup(rate, channels, checked("sources", sources, Sources))
+    chosen = chosen.resolve(setup)
     piece = length
     if chosen.works_in_pieces:
-        fits = length * PIECE_VALUES // chosen.size(setting, length)
+        fits = length * PIECE_VALUES // chosen.size(setup, length)
         piece = min(length, max(fits, SHORTEST_PIECE_SECONDS * rate))
-    chosen.check_length(setting, piece)
+    chosen.check_length(setup, piece)
     if channels * length > MAX_SAMPLES:
         raise InputError(
             f"{channels} channels of {length:,} samples are past the limit of {MAX_SAMPLES:,} in all"
         )
-    return chosen, setting, piece
+    return chosen, setup, piece
 
 
 def score(

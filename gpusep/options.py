@@ -123,7 +123,7 @@ def _hints(cls: type) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Setting:
+class RecordingSetup:
     """All that a blind method may know before it sees a mixture."""
 
     sample_rate: int

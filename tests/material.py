@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from gpusep.scenes.pool import Pool
-from gpusep.scenes.scene import Draw
+from gpusep.scenes.scene import SceneInputs
 from gpusep.scenes.speech import Demo, Speech
 
 
@@ -16,8 +16,8 @@ def pool(path=None, split="all"):
 
 
 def mixtures(scene, count, speech=None, split="all", seed=0, early=False):
-    draw = Draw(pool(speech, split), seed, early, torch.device("cpu"))
-    (mix,) = scene.resolve().load(draw, range(count))
+    inputs = SceneInputs(pool(speech, split), seed, early, torch.device("cpu"))
+    (mix,) = scene.resolve().load(inputs, range(count))
     return mix()
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gpusep
-from gpusep.contract import example_images
+from gpusep.testing import example_images
 from tests.material import agreement_db
 
 IMAGES = example_images()

@@ -1,6 +1,6 @@
 """Needs only torch, torchaudio and pytest: python -m pytest tests/test_cuda.py.
 
-Without a card, meta tensors stand in for one. They hold no values, so reading one back raises, and
+Without a GPU, meta tensors stand in for one. They hold no values, so reading one back raises, and
 so does mixing them with a tensor made on the CPU.
 """
 
@@ -9,64 +9,64 @@ import torch
 import torch.fx.experimental._config
 
 import gpusep
-from gpusep import contract
+from gpusep import testing
 from gpusep.dsp.fft import irfft_
-from gpusep.dsp.iterate import iterate
-from gpusep.methods.mixture import Mixture
+from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.registry import method_class
 from gpusep.metrics.registry import METRICS
 from gpusep.metrics.scorer import Match, Truth
-from gpusep.options import Setting
+from gpusep.options import RecordingSetup
+from gpusep.runtime.iterate import iterate
 
-needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA card")
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
 ON_DEVICE = [name for name in METRICS if name != "pesq"]
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.parametrize("method", gpusep.list_methods())
 def test_cuda_agrees_with_the_cpu(method):
-    contract.agrees_on_cuda(contract.trial_of(method))
+    testing.agrees_on_cuda(testing.trial_of(method))
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.parametrize("method", [name for name in gpusep.list_methods() if name != "pedersen"])
 def test_a_large_batch_equals_a_small_one(method):
     """cuFFT changes its algorithm with the size of the batch."""
-    trial = contract.trial_of(method)
+    trial = testing.trial_of(method)
     images = trial.images.cuda()
     few, many = trial(images), trial(images.repeat(400, 1, 1, 1))[-3:]
     steady = method in ("joint_diag", "auxiva", "jade", "sobi")  # rounding can tip a threshold in the others
     assert (many - few).norm() < (1e-3 if steady else 1e-2) * few.norm()
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.parametrize("method", ["joint_diag", "ebs", "vica", "pedersen"])
 def test_sums_in_no_fixed_order_do_not_change_the_result(method):
-    trial = contract.trial_of(method)
+    trial = testing.trial_of(method)
     first, *others = (trial(trial.images.cuda().repeat(8, 1, 1, 1)) for _ in range(5))
     assert all((other - first).norm() < 1e-6 * first.norm() for other in others)
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.parametrize(("batch", "length"), [(40_000, 256), (4000, 2048), (4, 8192)])
 def test_the_inverse_fft_agrees_with_the_cpu_whatever_its_edge_bins_hold(batch, length):
     spectrum = torch.randn(batch, length // 2 + 1, dtype=torch.complex64)
     torch.testing.assert_close(irfft_(spectrum.cuda()).cpu(), irfft_(spectrum))
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.parametrize("method", ["auxiva", "ilrma", "fastmnmf", "cacgmm", "auto", "vica", "multistage"])
 @pytest.mark.parametrize(("sources", "options"), [(3, {}), (2, {"wpe": True})])
 def test_three_channels_agree_with_the_cpu(method, sources, options):
     random = torch.Generator().manual_seed(0)
-    talkers = contract.example_images()[:, :, 0].reshape(2, 3, -1)
+    talkers = testing.example_images()[:, :, 0].reshape(2, 3, -1)
     x = (torch.eye(3) + 0.6 * torch.rand(3, 3, generator=random)) @ talkers
     x += 1e-2 * x.std() * torch.randn(x.shape, generator=random)
-    on_cpu, on_card = (gpusep.separate(x.to(to), 8000, method, sources, **options) for to in ("cpu", "cuda"))
-    assert (on_card.cpu() - on_cpu).norm() < 1e-2 * on_cpu.norm()
+    on_cpu, on_gpu = (gpusep.separate(x.to(to), 8000, method, sources, **options) for to in ("cpu", "cuda"))
+    assert (on_gpu.cpu() - on_cpu).norm() < 1e-2 * on_cpu.norm()
 
 
-@needs_a_card
+@needs_a_gpu
 def test_a_step_is_recorded_once_and_a_failure_in_it_is_survived():
     calls, start = [], torch.ones(3, device="cuda")
 
@@ -86,24 +86,24 @@ def test_a_step_is_recorded_once_and_a_failure_in_it_is_survived():
     assert len(calls) == 4 and start.tolist() == [1, 1, 1]
 
 
-@needs_a_card
-def test_spare_microphones_in_a_large_batch_fit_on_the_card():
-    x = contract.example_images().sum(1).cuda()
+@needs_a_gpu
+def test_spare_microphones_in_a_large_batch_fit_on_the_gpu():
+    x = testing.example_images().sum(1).cuda()
     many = gpusep.separate(x.repeat(200, 1, 1), 8000, "auxiva", 1, nfft=2048)
     torch.testing.assert_close(many[-3:], gpusep.separate(x, 8000, "auxiva", 1, nfft=2048), atol=1e-4, rtol=0)
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.parametrize("batch", [1, 3, 30, 300])
 def test_bss_eval_agrees_with_the_cpu_at_every_block_size(batch):
-    s = contract.example_images()[:, :, 0]
+    s = testing.example_images()[:, :, 0]
     y, which = s + 0.1 * s.flip(1) + 0.01 * s.roll(1, 0), torch.arange(batch) % 3
     expected = {name: values[which] for name, values in gpusep.score(s, y, 8000).items()}
     found = gpusep.score(s[which].cuda(), y[which].cuda(), 8000)
     torch.testing.assert_close(found, expected, atol=1e-6, rtol=0, check_device=False)
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.parametrize("scene", ["room", "anechoic"])
 def test_a_study_that_runs_out_of_memory_gives_the_table_of_the_cpu(scene, tmp_path):
     pytest.importorskip("pyroomacoustics")
@@ -129,10 +129,10 @@ def test_a_study_that_runs_out_of_memory_gives_the_table_of_the_cpu(scene, tmp_p
     assert (error[masked] < 0.1).all(axis=None) and (error[masked].median() < 1e-3).all()
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.filterwarnings("ignore:.*binary masks")
 def test_scores_agree_with_the_cpu_even_with_tf32():
-    s = contract.example_images()[:, :, 0]
+    s = testing.example_images()[:, :, 0]
     y = s + 0.005 * s.flip(1) + 1e-4 * torch.randn(s.shape, generator=torch.Generator().manual_seed(0))
     expected = gpusep.score(s, y, 8000, ON_DEVICE)
     torch.set_float32_matmul_precision("medium")
@@ -149,8 +149,8 @@ def test_scores_agree_with_the_cpu_even_with_tf32():
 def test_methods_stay_on_the_device_and_read_nothing_back(name, channels):
     kind, images = method_class(name), torch.empty(2, channels, channels, 4000, device="meta")
     few = {option: 2 for option in ("iterations", "refinements", "rounds") if option in kind.names()}
-    method = kind(wpe=channels == 2, **few).resolve(Setting(8000, channels, channels, 0.02))
-    mixture = Mixture.of(images.sum(1), 8000, channels).knowing(images)
+    method = kind(wpe=channels == 2, **few).resolve(RecordingSetup(8000, channels, channels, 0.02))
+    mixture = MixtureBatch.of(images.sum(1), 8000, channels).with_images(images)
     # EBS asks once, before it iterates, how many bins were selected.
     with torch.fx.experimental._config.patch(meta_nonzero_assume_all_nonzero=name == "ebs"):
         assert all(stage.estimate.is_meta for stage in method(mixture))
@@ -158,7 +158,7 @@ def test_methods_stay_on_the_device_and_read_nothing_back(name, channels):
 
 def test_scores_stay_on_the_device_and_read_nothing_back():
     images = torch.empty(2, 2, 2, 8000, device="meta")
-    mixture = Mixture.of(images.sum(1), 8000, 2)
-    _, stage, _ = method_class("multistage")(iterations=1).resolve(Setting(8000, 2, 2))(mixture)
+    mixture = MixtureBatch.of(images.sum(1), 8000, 2)
+    _, stage, _ = method_class("multistage")(iterations=1).resolve(RecordingSetup(8000, 2, 2))(mixture)
     match = Match(Truth(images, mixture.waveform, 8000), stage.estimate, stage.mics, stage.stft, stage.mask)
     assert all(values.is_meta for values in match.scores([METRICS[name] for name in ON_DEVICE]).values())

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gpusep import audio
+from gpusep.io import audio
 from gpusep.scenes.room import Room
 from gpusep.scenes.speech import Demo
 from tests.material import mixtures

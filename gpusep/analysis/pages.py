@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gpusep.files import atomically
+from gpusep.io.files import atomically
 
 
 def write_page(template: str, path: Path, **values: object) -> None:

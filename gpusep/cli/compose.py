@@ -22,12 +22,12 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 import gpusep
-from gpusep import usercode
 from gpusep.cli.overrides import parse
 from gpusep.errors import InputError, one_line, unknown
 from gpusep.experiment.cell import RunOptions
 from gpusep.experiment.exchange import Estimates
 from gpusep.experiment.specs import GROUPS, combinations, kind_of
+from gpusep.io import usercode
 from gpusep.methods.registry import method_classes
 from gpusep.options import Options
 from gpusep.scenes.registry import SCENES
@@ -140,6 +140,6 @@ def _interpolated(spec: dict[str, Any]) -> dict[str, Any]:
 @cache
 def _best_energy_percent(training: str | None, sources: int, mixing: str) -> float | None:
     """EBS's test phase: the p that the training run chose, or the paper's if there is none."""
-    from gpusep.analysis.training import best_energy_percent
+    from gpusep.analysis.papers.ebs_training import best_energy_percent
 
     return best_energy_percent(gpusep.load_results(training), sources, mixing) if training else None

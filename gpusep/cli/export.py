@@ -18,13 +18,13 @@ def main(arguments: Namespace) -> int:
     cell, *others = build_cells([{k: v for k, v in spec.items() if "method." not in k} for spec in specs])
     if others or cell.run.out is None:
         raise InputError("export writes one scene, not a sweep, and needs out=DIR")
-    if cell.scene.setting().per_bin:
+    if cell.scene.setup().per_bin:
         raise InputError("scene.mixing=per_bin makes no waveforms to export")
     out = Path(cell.run.out).expanduser()
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is not an empty folder: export overwrites nothing")
     print(*check_inputs([cell]), sep="\n")
     for batch in batches(cell, [range(cell.mixtures)], size=8):
-        export_batch(batch, cell.scene.setting().sample_rate, out)
+        export_batch(batch, cell.scene.setup().sample_rate, out)
     print(f"Wrote {cell.mixtures} mixtures to {out / 'mix'}, and their sources beside it.")
     return 0

@@ -14,7 +14,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from gpusep.errors import one_line
-from gpusep.experiment.plan import Unit
+from gpusep.experiment.plan import WorkUnit
 from gpusep.experiment.runner import run_here
 from gpusep.experiment.specs import build_cells
 from gpusep.experiment.study import Launch
@@ -28,13 +28,13 @@ def launcher_for(config: DictConfig) -> Launch:
     return run_here if name == "BasicLauncher" else partial(_launch, config, name)
 
 
-def _launch(config: DictConfig, name: str, units: list[Unit], folder: ResultFolder) -> list[str]:
-    """A scheduler gets a job for each unit. This machine gets one for each card, or else core."""
+def _launch(config: DictConfig, name: str, units: list[WorkUnit], folder: ResultFolder) -> list[str]:
+    """A scheduler gets a job for each unit. This machine gets one for each GPU, or else core."""
     count, threads = len(units), None
     if name in ("JoblibLauncher", "LocalLauncher"):
         cores, asked = torch.get_num_threads(), config.hydra.launcher.get("n_jobs", -1)
-        cards = 0 if units[0].cells[0].run.device == "cpu" else torch.cuda.device_count()
-        count = min(count, asked if asked > 0 else cards or cores)
+        gpus = 0 if units[0].cells[0].run.device == "cpu" else torch.cuda.device_count()
+        count = min(count, asked if asked > 0 else gpus or cores)
         threads = max(1, cores // count)
     jobs = [
         [([cell.spec for cell in unit.cells], unit.mixtures) for unit in units[number::count]]
@@ -63,7 +63,7 @@ def _work(jobs: list[Job], home: Path, out: Path, threads: int | None, config: D
         cells = build_cells(specs)
         start = min(_first_missing(folder, cell.id, mixtures) for cell in cells)
         if left := range(start, mixtures.stop):
-            units.append(Unit(cells, left))
+            units.append(WorkUnit(cells, left))
     return run_here(units, folder)
 
 

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from gpusep.analysis.listening import KEY_FILE, write_listening_test
+from gpusep.analysis.listening.stimuli import KEY_FILE, write_listening_test
 from gpusep.store.folder import ResultFolder
 
 

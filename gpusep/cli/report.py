@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from gpusep.analysis.means import printed_means
-from gpusep.analysis.report import write_report
+from gpusep.analysis.report.page import write_report
+from gpusep.analysis.stats.means import printed_means
 from gpusep.store.folder import ResultFolder
 from gpusep.store.table import gather, refresh_results
 

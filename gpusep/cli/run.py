@@ -8,14 +8,14 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from gpusep.analysis.means import printed_means
+from gpusep.analysis.stats.means import printed_means
 from gpusep.cli.compose import Sweep, hydra_started
 from gpusep.cli.launch import launcher_for
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.plan import check_inputs
 from gpusep.experiment.specs import build_cells
 from gpusep.experiment.study import Finished, run_cells
-from gpusep.files import digest
+from gpusep.io.files import digest
 from gpusep.store.folder import ResultFolder
 
 

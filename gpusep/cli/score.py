@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpusep import audio
 from gpusep.api import score
 from gpusep.errors import InputError
-from gpusep.spreadsheet import as_text
+from gpusep.io import audio
+from gpusep.io.spreadsheet import as_text
 
 
 def main(arguments: Namespace) -> int:

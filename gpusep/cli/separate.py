@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from gpusep import audio
 from gpusep.api import prepared, separate
-from gpusep.dsp.device import choose_device
 from gpusep.dsp.outer import live_channels
 from gpusep.errors import InputError, one_line
+from gpusep.io import audio
 from gpusep.methods.user import method_from
 from gpusep.options import MAX_SOURCES
+from gpusep.runtime.devices import choose_device
 
 HEADROOM = 0.99
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from gpusep.dsp.device import in_chunks
+from gpusep.runtime.chunks import in_chunks
 
 
 def best_order(score: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ last, each step is one vectorised operation, where LAPACK would pay a call for e
 import torch
 from torch import Tensor
 
-from gpusep.dsp.device import CACHE_BYTES, in_chunks
 from gpusep.dsp.elementwise import power, reciprocal, tiny
+from gpusep.runtime.chunks import CACHE_BYTES, in_chunks
 
 
 def identity(size: int, like: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from gpusep.dsp.device import in_chunks
 from gpusep.dsp.elementwise import nonzero
+from gpusep.runtime.chunks import in_chunks
 
 
 def pack(H: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import pad
 
-from gpusep.dsp.device import in_chunks
 from gpusep.dsp.fft import irfft_
+from gpusep.runtime.chunks import in_chunks
 
 CARD_ROWS = ((8, 1024), (32, 256), (128, 128), (256, 64), (math.inf, 32))  # by the number of problems
 
@@ -73,9 +73,9 @@ class DelaySpan:
         return torch.cat(coordinates, -1).square().sum(-1)
 
 
-def _rows_for(problems: int, on_card: bool) -> int:
+def _rows_for(problems: int, on_gpu: bool) -> int:
     """Fewer rows a step is less arithmetic but more steps, which only a large batch pays for."""
-    if on_card:
+    if on_gpu:
         return next(rows for most, rows in CARD_ROWS if problems <= most)
     return 32 if problems < 4 else 16 if problems < 24 else 8
 

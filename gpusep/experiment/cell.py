@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from gpusep.files import digest
-from gpusep.methods.method import Method
+from gpusep.io.files import digest
+from gpusep.methods.base import Method
 from gpusep.metrics.registry import DEFAULT_METRICS
 from gpusep.metrics.scorer import Metric
 from gpusep.options import Options, Range
@@ -71,7 +71,7 @@ class Cell:
         taken = TAKEN | {metric.name for metric in self.metrics}
         for name, value in self.method.values().items():
             columns[f"method_{name}" if name in taken else name] = value
-        columns |= self.method.facts(self.scene.setting())
+        columns |= self.method.facts(self.scene.setup())
         return {name: _plain(value) for name, value in columns.items()}
 
 

@@ -8,13 +8,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from gpusep.dsp.memory import peak_megabytes, reset_peak
 from gpusep.errors import one_line
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.exchange import clip_name
 from gpusep.experiment.rows import Rows
-from gpusep.methods.mixture import Mixture, Stage
+from gpusep.methods.mixture_batch import MixtureBatch, Stage
 from gpusep.metrics.scorer import Match, Truth
+from gpusep.runtime.memory import peak_megabytes, reset_peak
 from gpusep.scenes.anechoic import Anechoic
 from gpusep.scenes.scene import Batch, Scene
 from gpusep.store.examples import Example
@@ -32,15 +32,15 @@ class Evaluation:
     """Holds what the cells share: the mixtures, the truth, and the latest result of each stage."""
 
     def __init__(self, batch: Batch, scene: Scene) -> None:
-        self.batch, self.scene, self.setting = batch, scene, scene.setting()
-        clips = [fact["utterance"] for fact in batch.facts[:: self.setting.sources]]
+        self.batch, self.scene, self.setup = batch, scene, scene.setup()
+        clips = [fact["utterance"] for fact in batch.facts[:: self.setup.sources]]
         names = [
             (clip_name(k),) if scene.uses_speech else (clip, clip_name(k))
             for k, clip in zip(batch.indices, clips, strict=True)
         ]
-        self.mixture = Mixture.of(batch.mixture, self.setting.sample_rate, self.setting.sources, names=names)
+        self.mixture = MixtureBatch.of(batch.mixture, self.setup.sample_rate, self.setup.sources, names=names)
         images = batch.images / self.mixture.level.unsqueeze(1)
-        self.truth = Truth(images, self.mixture.waveform, self.setting.sample_rate)
+        self.truth = Truth(images, self.mixture.waveform, self.setup.sample_rate)
         self.rows = Rows(batch, self.truth)
         self.scored: dict[str, tuple[Tensor, Match]] = {}
 
@@ -58,9 +58,9 @@ class Evaluation:
         examples = {k: example for one in outcomes for k, example in one.examples.items()}
         return Outcome([rows for one in outcomes for rows in one.rows], examples)
 
-    def given_to(self, cell: Cell) -> Mixture:
+    def given_to(self, cell: Cell) -> MixtureBatch:
         mixture = replace(self.mixture, images=self.truth.images) if cell.method.sees_truth else self.mixture
-        if not self.setting.per_bin:
+        if not self.setup.per_bin:
             return mixture
         assert isinstance(self.scene, Anechoic)
         spectra = self.scene.mix_per_bin(self.batch, cell.method.stft(mixture.sample_rate))
@@ -91,7 +91,7 @@ class Evaluation:
                 raise FloatingPointError(f"stage {stage.name} gave NaN or infinite samples")
             match = Match(self.truth, stage.estimate, stage.mics, stage.stft, stage.mask)
             self.scored[stage.name] = stage.estimate, match
-        return match.judged_by(stage.stft)
+        return match.with_mask_stft(stage.stft)
 
     def _failed(self, cell: Cell, error: str) -> Outcome:
         stand_ins, stages = self.rows.stand_ins(cell), cell.method.stage_names
@@ -100,7 +100,7 @@ class Evaluation:
     def _example(self, item: int, matches: dict[str, Match]) -> Example:
         masks = {stage: match.mask for stage, match in matches.items()}
         return Example(
-            self.setting.sample_rate,
+            self.setup.sample_rate,
             self.mixture.waveform[item].cpu().numpy(),
             list(matches.values())[-1].reference[item].cpu().numpy(),
             {stage: match.estimate[item].cpu().numpy() for stage, match in matches.items()},

@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 import torch
 
-from gpusep import audio
 from gpusep.errors import InputError
-from gpusep.files import absolute
-from gpusep.methods.method import Method
-from gpusep.methods.mixture import Mixture, Stage
-from gpusep.options import Setting
+from gpusep.io import audio
+from gpusep.io.files import absolute
+from gpusep.methods.base import Method
+from gpusep.methods.mixture_batch import MixtureBatch, Stage
+from gpusep.options import RecordingSetup
 from gpusep.scenes.scene import Batch
 
 
@@ -40,16 +40,16 @@ class Estimates(Method):
 
     path: str | None = None
 
-    def resolve(self, setting: Setting) -> Self:
+    def resolve(self, setup: RecordingSetup) -> Self:
         if self.path is None:
             raise InputError("method=estimates needs method.path=DIR")
         audio.find(Path(self.path).expanduser())
-        return replace(super().resolve(setting), path=absolute(self.path))
+        return replace(super().resolve(setup), path=absolute(self.path))
 
     def files(self) -> list[Path]:
         return [Path(str(self.path))]
 
-    def stages(self, mixture: Mixture) -> Iterator[Stage]:
+    def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
         signals = [
             [self._read(self._file(names, n), mixture) for n in range(1, mixture.sources + 1)]
             for names in mixture.names
@@ -67,7 +67,7 @@ class Estimates(Method):
                 return self._by_name[spelling]
         raise InputError(f"{self.path} has no estimate {' or '.join(spellings)}")
 
-    def _read(self, file: Path, mixture: Mixture) -> np.ndarray:
+    def _read(self, file: Path, mixture: MixtureBatch) -> np.ndarray:
         signal = audio.resample(*audio.read(file), mixture.sample_rate)
         missing = mixture.length - signal.shape[-1]
         if len(signal) != 1 or abs(missing) > 2:  # resampling there and back rounds the length

@@ -13,7 +13,7 @@ import gpusep
 from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.specs import open_pool
-from gpusep.files import content_digest, digest
+from gpusep.io.files import content_digest, digest
 from gpusep.store.folder import CellRecord, ResultFolder, Shard, read_shard
 
 COMPUTING_CODE = ("dsp", "methods", "metrics", "scenes", "experiment")
@@ -21,7 +21,7 @@ MIXTURES_TRIED_FIRST = 32
 
 
 @dataclass(frozen=True)
-class Unit:
+class WorkUnit:
     """One run of mixtures of one scene, with every cell that still needs them."""
 
     cells: list[Cell]
@@ -40,32 +40,32 @@ def check_inputs(cells: Sequence[Cell]) -> list[str]:
     open_pool.cache_clear()
     notes = []
     for cell in {cell.upstream: cell for cell in cells}.values():
-        setting, length = cell.scene.setting(), cell.scene.longest()
+        setup, length = cell.scene.setup(), cell.scene.longest()
         if cell.speech:
             pool = open_pool(cell.speech)
             found = f"{len(pool.talkers)} talkers in {pool.folder}"
             found += "" if cell.speech.split == "all" else f" (speech.split={cell.speech.split})"
-            if len(pool.talkers) < setting.sources:
+            if len(pool.talkers) < setup.sources:
                 raise InputError(
-                    f"too few talkers for {setting.sources} sources: {found}; a manifest "
+                    f"too few talkers for {setup.sources} sources: {found}; a manifest "
                     "(speech.manifest=FILE.csv, with the columns file and talker) names them"
                 )
             synthetic = f"{len(pool.talkers)} talkers, synthetic demo voices; speech.path=DIR uses real ones"
             notes.append(f"Speech: {synthetic if cell.speech.name == 'demo' else found}.")
-            if short := sum(s * setting.sample_rate < length for s in pool.seconds.values()):
+            if short := sum(s * setup.sample_rate < length for s in pool.seconds.values()):
                 notes.append(f"{short} talker(s) have less speech than scene.duration, and repeat it.")
             for mixture in range(min(cell.mixtures, MIXTURES_TRIED_FIRST)):
-                pool.draw(cell.run.seed, mixture, setting.sources, length, setting.sample_rate)
+                pool.draw(cell.run.seed, mixture, setup.sources, length, setup.sample_rate)
         cell.scene.prepare(cell.run.seed, range(cell.mixtures))
     return list(dict.fromkeys(notes))
 
 
-def plan(cells: Sequence[Cell], folder: ResultFolder) -> list[Unit]:
+def plan(cells: Sequence[Cell], folder: ResultFolder) -> list[WorkUnit]:
     """Records the cells, sets stale shards aside, and returns the work that is left."""
     records = {cell: folder.record(cell) for cell in folder.cell_ids()}
     _supersede_bystanders(cells, folder, records)
 
-    units: dict[tuple[Any, ...], Unit] = {}
+    units: dict[tuple[Any, ...], WorkUnit] = {}
     for position, cell in enumerate(cells, len(records)):
         old = records.get(cell.id)
         position = old.position if old else position
@@ -77,7 +77,7 @@ def plan(cells: Sequence[Cell], folder: ResultFolder) -> list[Unit]:
             else:
                 folder.supersede(path)
         for mixtures in _missing(cell, done):
-            units.setdefault((cell.upstream, mixtures), Unit([], mixtures)).cells.append(cell)
+            units.setdefault((cell.upstream, mixtures), WorkUnit([], mixtures)).cells.append(cell)
     return list(units.values())
 
 
@@ -96,7 +96,10 @@ def metric_versions(cell: Cell) -> dict[str, str]:
 @cache
 def code_digest() -> str:
     root = Path(gpusep.__file__).parent
-    files = [root / "audio.py", *(f for part in COMPUTING_CODE for f in sorted((root / part).glob("*.py")))]
+    files = [
+        root / "io/audio.py",
+        *(f for part in COMPUTING_CODE for f in sorted((root / part).glob("*.py"))),
+    ]
     return digest([content_digest(file) for file in files])[:8]
 
 

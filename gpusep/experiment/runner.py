@@ -9,27 +9,28 @@ from itertools import groupby
 import torch
 from tqdm.auto import tqdm
 
-from gpusep.dsp.device import choose_device, computing
-from gpusep.dsp.memory import HeapWatch, release_freed_memory
 from gpusep.errors import one_line
+from gpusep.experiment.background import BackgroundWorker
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.evaluate import Evaluation
-from gpusep.experiment.host import Host
-from gpusep.experiment.pending import Pending
-from gpusep.experiment.plan import Unit
+from gpusep.experiment.plan import WorkUnit
+from gpusep.experiment.shard_writer import ShardWriter
 from gpusep.experiment.specs import open_pool
-from gpusep.scenes.scene import Batch, Draw
+from gpusep.runtime.devices import choose_device
+from gpusep.runtime.memory import HeapWatch, release_freed_memory
+from gpusep.runtime.precision import computing
+from gpusep.scenes.scene import Batch, SceneInputs
 from gpusep.store.folder import ResultFolder
 
 CPU_BATCH_VALUES = 2**24  # time-frequency units times channels
 CUDA_BYTES_PER_VALUE = 96
 
 
-def run_here(units: list[Unit], folder: ResultFolder) -> list[str]:
+def run_here(units: list[WorkUnit], folder: ResultFolder) -> list[str]:
     """Returns what stopped any unit. One's failure does not stop the others, unless it is the disk's."""
     stopped = []
     with tqdm(total=sum(unit.size for unit in units), unit="mixture", disable=None, leave=False) as bar:
-        # Units of the same cells run as one, so that a card's next batch can be loaded meanwhile.
+        # Units of the same cells run as one, so that a GPU's next batch can be loaded meanwhile.
         for _, (first, *others) in groupby(units, lambda unit: [cell.id for cell in unit.cells]):
             shards = deque(unit.mixtures for unit in (first, *others))
             while shards:
@@ -51,26 +52,26 @@ def _run_shards(
     cells = sorted(cells, key=lambda cell: (cell.method.name, repr(cell.method)))
     device, heap = choose_device(cells[0].run.device), HeapWatch()
     size = min(batch_size(cell, device) for cell in cells)
-    pending = Pending(folder, cells, shards)
+    pending = ShardWriter(folder, cells, shards)
     warm: set[str] = set()
 
-    def work_through(batch: Batch, host: Host) -> None:
+    def work_through(batch: Batch, worker: BackgroundWorker) -> None:
         shared = Evaluation(batch, cells[0].scene)
         for cell in cells:
             if cell.method.name not in warm:
                 warm.add(cell.method.name)
                 _warm_up(batch, cell)
-            host.do(partial(pending.collect, cell, shared.outcome(cell)))
+            worker.do(partial(pending.collect, cell, shared.outcome(cell)))
             advance(len(batch.indices))
             heap.release_if_grown()
-        host.do(partial(pending.end_batch, batch.indices, batch.files, size))
+        worker.do(partial(pending.end_batch, batch.indices, batch.files, size))
 
     with computing(), closing(pending):
         while shards:
             try:
-                with closing(Host(device)) as host:
+                with closing(BackgroundWorker(device)) as worker:
                     for batch in batches(cells[0], list(shards), size):
-                        work_through(batch, host)
+                        work_through(batch, worker)
             except torch.OutOfMemoryError:
                 if (size := min(size, len(shards[0])) // 2) == 0:
                     raise
@@ -79,22 +80,22 @@ def _run_shards(
 def batch_size(cell: Cell, device: torch.device) -> int:
     if isinstance(cell.run.batch_size, int):
         return cell.run.batch_size
-    setting = cell.scene.setting()
-    values = cell.method.stft(setting.sample_rate).units(cell.scene.longest())
-    values *= max(setting.channels, setting.sources)
+    setup = cell.scene.setup()
+    values = cell.method.stft(setup.sample_rate).units(cell.scene.longest())
+    values *= max(setup.channels, setup.sources)
     if device.type != "cuda":
         return max(1, min(32, CPU_BATCH_VALUES // values))
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     free = torch.cuda.mem_get_info(device)[0] + cached
-    return max(1, free // (CUDA_BYTES_PER_VALUE * values * setting.channels))
+    return max(1, free // (CUDA_BYTES_PER_VALUE * values * setup.channels))
 
 
 def batches(cell: Cell, shards: list[range], size: int) -> Iterator[Batch]:
     pool = open_pool(cell.speech) if cell.speech else None
-    draw = Draw(pool, cell.run.seed, cell.run.reference == "early", choose_device(cell.run.device))
+    inputs = SceneInputs(pool, cell.run.seed, cell.run.reference == "early", choose_device(cell.run.device))
     parts = (shard[k : k + size] for shard in shards for k in range(0, len(shard), size))
-    with closing(Host(draw.device)) as host:
-        for loaded in host.ahead(partial(cell.scene.load, draw, part) for part in parts):
+    with closing(BackgroundWorker(inputs.device)) as worker:
+        for loaded in worker.ahead(partial(cell.scene.load, inputs, part) for part in parts):
             yield from (mix() for mix in loaded)
 
 

@@ -7,13 +7,13 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from gpusep.dsp.device import choose_device
 from gpusep.errors import InputError, unknown
 from gpusep.experiment.cell import Cell, RunOptions
 from gpusep.experiment.exchange import Estimates
 from gpusep.methods.user import method_from
 from gpusep.metrics.user import metric_from
 from gpusep.options import Options
+from gpusep.runtime.devices import choose_device
 from gpusep.scenes.pool import Pool
 from gpusep.scenes.registry import SCENES
 from gpusep.scenes.speech import SPEECH
@@ -57,7 +57,7 @@ def build_cells(specs: Sequence[Spec]) -> list[Cell]:
         cell = Cell(
             scene,
             resolved(parts["speech"]) if scene.uses_speech else None,
-            parts["method"].resolve(scene.setting()),
+            parts["method"].resolve(scene.setup()),
             tuple(map(metric_from, run.metrics)),
             run,
             own,
@@ -87,7 +87,7 @@ def _unknown_key(key: str, known: Iterable[str]) -> InputError:
 
 def _check(cell: Cell) -> None:
     choose_device(cell.run.device)
-    cell.method.check_length(cell.scene.setting(), cell.scene.longest())
+    cell.method.check_length(cell.scene.setup(), cell.scene.longest())
     names = [metric.name for metric in cell.metrics]
     if not names or len(set(names)) < len(names) or set(names) & {*RESERVED, *cell.columns()}:
         raise InputError(f"metrics must have names of their own, unlike any other column; got {names}")

@@ -10,13 +10,13 @@ import pandas as pd
 
 from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell
-from gpusep.experiment.plan import Unit, check_inputs, plan
+from gpusep.experiment.plan import WorkUnit, check_inputs, plan
 from gpusep.experiment.runner import run_here
 from gpusep.experiment.specs import build_cells, combinations
 from gpusep.store.folder import ResultFolder
 from gpusep.store.table import Gathered, gather, write_results
 
-Launch = Callable[[list[Unit], ResultFolder], list[str]]  # returns what stopped any unit
+Launch = Callable[[list[WorkUnit], ResultFolder], list[str]]  # returns what stopped any unit
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The separators, one to a file, beside the steps that they share."""
+"""What a method is, users' own methods, and a folder for each family of separators."""

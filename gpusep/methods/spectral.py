@@ -7,15 +7,15 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from gpusep.dsp.device import in_chunks
 from gpusep.dsp.stft import Stft, Window, power_of_two
-from gpusep.methods.method import Method
-from gpusep.methods.mixture import Mixture, Stage
+from gpusep.methods.base import Method
+from gpusep.methods.mixture_batch import MixtureBatch, Stage
 from gpusep.options import Samples
+from gpusep.runtime.chunks import in_chunks
 
 
 @dataclass(frozen=True)
-class Task:
+class WantedOutputs:
     """What a spectral core is asked for."""
 
     sample_rate: int
@@ -44,14 +44,14 @@ class FramedMethod(Method):
     hop: Samples | None = None
 
     @abstractmethod
-    def heard_at(self, mixture: Mixture, mics: tuple[int, ...]) -> Stage: ...
+    def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage: ...
 
     def stft(self, sample_rate: int) -> Stft:
         window = self.window_length or self.nfft or power_of_two(self.frame_seconds, sample_rate)
         return Stft(window, self.nfft or window, self.hop or window // 4, self.window)
 
-    def stages(self, mixture: Mixture) -> Iterator[Stage]:
-        yield self.heard_at(mixture, (0,) * mixture.sources)
+    def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
+        yield self.separate_at_mics(mixture, (0,) * mixture.sources)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,24 +61,24 @@ class SpectralMethod(FramedMethod):
     bytes_per_unit: ClassVar[int] = 8  # worked on at every iteration, for each channel
 
     @abstractmethod
-    def separate(self, X: Tensor, task: Task) -> Separated:
+    def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         """The sources in the spectra ``X``, ``(batch, channel, freq, frame)``."""
 
-    def separate_waveform(self, x: Tensor, stft: Stft, task: Task) -> Separated:
-        return self.separate(stft.forward(x), task)
+    def separate_waveform(self, x: Tensor, stft: Stft, wanted: WantedOutputs) -> Separated:
+        return self.separate(stft.forward(x), wanted)
 
     def takes_spectra(self) -> bool:
         return True
 
-    def heard_at(self, mixture: Mixture, mics: tuple[int, ...]) -> Stage:
-        stft, task = self.stft(mixture.sample_rate), Task(mixture.sample_rate, mics)
+    def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage:
+        stft, wanted = self.stft(mixture.sample_rate), WantedOutputs(mixture.sample_rate, mics)
         names: list[str] = []
 
         def of_chunk(signal: Tensor) -> tuple[Tensor, ...]:
             result = (
-                self.separate(signal, task)
+                self.separate(signal, wanted)
                 if signal.is_complex()
-                else self.separate_waveform(signal, stft, task)
+                else self.separate_waveform(signal, stft, wanted)
             )
             names[:] = result.details
             return stft.inverse(result.spectra, mixture.length), *result.details.values()

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gpusep import usercode
 from gpusep.errors import InputError
-from gpusep.files import content_digest
-from gpusep.methods.method import Method
-from gpusep.methods.mixture import Mixture, Stage
+from gpusep.io import usercode
+from gpusep.io.files import content_digest
+from gpusep.methods.base import Method
+from gpusep.methods.mixture_batch import MixtureBatch, Stage
 from gpusep.methods.registry import method_class, method_classes
-from gpusep.options import Setting
+from gpusep.options import RecordingSetup
 
 GIVEN = ("sample_rate", "sources")  # arguments that come from the scene
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -71,13 +71,13 @@ class UserMethod(Method):
     def works_in_pieces(self) -> bool:
         return False
 
-    def size(self, setting: Setting, length: int) -> int:
-        return setting.channels * length
+    def size(self, setup: RecordingSetup, length: int) -> int:
+        return setup.channels * length
 
-    def resolve(self, setting: Setting) -> Self:
+    def resolve(self, setup: RecordingSetup) -> Self:
         unset = self.arguments.get("spacing", 0) is None
-        spacing = {"spacing": setting.spacing} if unset else {}
-        return replace(super().resolve(setting), arguments=self.arguments | spacing)
+        spacing = {"spacing": setup.spacing} if unset else {}
+        return replace(super().resolve(setup), arguments=self.arguments | spacing)
 
     def files(self) -> list[Path]:
         texts = [value for value in self.arguments.values() if isinstance(value, str | Path) and value]
@@ -88,7 +88,7 @@ class UserMethod(Method):
     def version(self) -> str:
         return "" if self.source else usercode.fingerprint(type(self).target)
 
-    def stages(self, mixture: Mixture) -> Iterator[Stage]:
+    def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
         target, arguments = type(self).target, dict(self.arguments)
         known = {"sample_rate": mixture.sample_rate, "sources": mixture.sources}
         if isinstance(target, type):

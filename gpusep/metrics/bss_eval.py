@@ -10,9 +10,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from gpusep.dsp.device import in_chunks
 from gpusep.dsp.elementwise import energy, nonzero
 from gpusep.dsp.toeplitz import DelaySpan, correlate
+from gpusep.runtime.chunks import in_chunks
 
 TAPS = 512
 CEILING_DB = 100.0  # of every ratio: a perfect estimate scores this, never infinity

@@ -6,11 +6,11 @@ with the STFT. They judge a mask; methods are to be ranked by SDR.
 
 from torch import Tensor
 
-from gpusep.dsp.device import in_chunks
 from gpusep.dsp.elementwise import energy
 from gpusep.dsp.masks import ideal_binary_mask
 from gpusep.dsp.stft import Stft
 from gpusep.metrics.bss_eval import decibels
+from gpusep.runtime.chunks import in_chunks
 
 
 def ideally_masked(sources: Tensor, mixture: Tensor, stft: Stft) -> tuple[Tensor, ...]:

@@ -9,9 +9,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from gpusep.dsp.device import in_chunks
 from gpusep.dsp.elementwise import nonzero, peak, power
 from gpusep.dsp.stft import Stft, power_of_two
+from gpusep.runtime.chunks import in_chunks
 
 BAND_EDGES_HZ = (50, 750, 6_000, 16_000)
 THRESHOLD_DB = -20  # relative to the signal's mean A-weighted power

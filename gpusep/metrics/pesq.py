@@ -27,7 +27,7 @@ def pesq(reference: Tensor, estimate: Tensor, sample_rate: int) -> Tensor:
     from pesq import PesqError
     from pesq import pesq as p862
 
-    from gpusep.audio import resample
+    from gpusep.io.audio import resample
 
     rate, mode = (16_000, "wb") if sample_rate >= 16_000 else (8_000, "nb")
     x, y = (s.flatten(0, -2).float().cpu().numpy() for s in (reference, estimate))

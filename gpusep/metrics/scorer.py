@@ -84,7 +84,7 @@ class Match:
         self.mic = torch.tensor(self.mics, device=outputs.device)[self.order]
         self._computed: dict[Metric, Tensor] = {}
 
-    def judged_by(self, stft: Stft | None) -> "Match":
+    def with_mask_stft(self, stft: Stft | None) -> "Match":
         """The same match, with the ideal mask of another STFT."""
         if stft is None or stft == self.stft:
             return self

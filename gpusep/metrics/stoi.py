@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gpusep.dsp.assignment import reorder
-from gpusep.dsp.device import in_chunks
 from gpusep.dsp.elementwise import peak, power
 from gpusep.dsp.resample import resample
+from gpusep.runtime.chunks import in_chunks
 
 RATE, FRAME, HOP, NFFT = 10_000, 256, 128, 512
 BANDS, LOWEST_CENTRE_HZ = 15, 150

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpusep import usercode
 from gpusep.errors import one_line
+from gpusep.io import usercode
 from gpusep.metrics.registry import METRICS, metric_named
 from gpusep.metrics.scorer import Match, Metric
 

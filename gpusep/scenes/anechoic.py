@@ -11,11 +11,11 @@ from gpusep.dsp.linalg import transform
 from gpusep.dsp.steering import SPEED_OF_SOUND, delay_matrix
 from gpusep.dsp.stft import Stft
 from gpusep.errors import InputError
-from gpusep.options import Range, Setting
+from gpusep.options import Range, RecordingSetup
 from gpusep.scenes.array import ArrayScene
 from gpusep.scenes.mixing import Duration, Layout
 from gpusep.scenes.pool import LAYOUT, stream
-from gpusep.scenes.scene import Batch, Draw
+from gpusep.scenes.scene import Batch, SceneInputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +34,8 @@ class Anechoic(ArrayScene):
             raise InputError("scene.mixing=per_bin needs scene.pickup=omni")
         return super().resolve()
 
-    def setting(self) -> Setting:
-        return replace(super().setting(), per_bin=self.mixing == "per_bin")
+    def setup(self) -> RecordingSetup:
+        return replace(super().setup(), per_bin=self.mixing == "per_bin")
 
     def layout(self, seed: int, mixture: int) -> Layout:
         random = stream(seed, LAYOUT, mixture)
@@ -55,8 +55,8 @@ class Anechoic(ArrayScene):
         across = (self.spacing or 0) * (self.mics or 0) / SPEED_OF_SOUND
         return 2048 + round(across * self.sample_rate)  # a fractional delay rings both ways
 
-    def at_capsules(self, layouts: list[Layout], nfft: int, draw: Draw, early: bool) -> Tensor:
-        return self._paths([layout.angles for layout in layouts], nfft, draw.device)
+    def at_capsules(self, layouts: list[Layout], nfft: int, inputs: SceneInputs, early: bool) -> Tensor:
+        return self._paths([layout.angles for layout in layouts], nfft, inputs.device)
 
     def mix_per_bin(self, batch: Batch, stft: Stft) -> Tensor:
         """``H_r S`` in each bin of the sources' spectra, where the narrow-band model is exact."""

@@ -13,9 +13,9 @@ from torch import Tensor
 from gpusep.dsp.elementwise import phasor
 from gpusep.dsp.steering import SPEED_OF_SOUND
 from gpusep.errors import InputError
-from gpusep.options import Range, Setting, Spacing
+from gpusep.options import Range, RecordingSetup, Spacing
 from gpusep.scenes.mixing import Layout, MixedScene
-from gpusep.scenes.scene import Draw
+from gpusep.scenes.scene import SceneInputs
 
 ANGLE_RANGE = (20.0, 160.0)
 DIFFERENTIAL_SPACING = 0.012
@@ -52,10 +52,12 @@ class ArrayScene(MixedScene):
             )
         return scene
 
-    def setting(self) -> Setting:
+    def setup(self) -> RecordingSetup:
         assert self.mics is not None
         omni = self.pickup == "omni"
-        return Setting(self.sample_rate, self.mics, self.sources, self.spacing if omni else None, not omni)
+        return RecordingSetup(
+            self.sample_rate, self.mics, self.sources, self.spacing if omni else None, not omni
+        )
 
     def random_angles(self, random: np.random.Generator) -> tuple[float, ...]:
         """Uniform over all the ways to keep the talkers ``min_separation`` apart."""
@@ -66,11 +68,11 @@ class ArrayScene(MixedScene):
     def _slack(self) -> float:
         return ANGLE_RANGE[1] - ANGLE_RANGE[0] - (self.sources - 1) * (self.min_separation or 0)
 
-    def at_capsules(self, layouts: list[Layout], nfft: int, draw: Draw, early: bool) -> Tensor:
-        return super().transfer(layouts, nfft, draw, early)
+    def at_capsules(self, layouts: list[Layout], nfft: int, inputs: SceneInputs, early: bool) -> Tensor:
+        return super().transfer(layouts, nfft, inputs, early)
 
-    def transfer(self, layouts: list[Layout], nfft: int, draw: Draw, early: bool = False) -> Tensor:
-        H = self.at_capsules(layouts, nfft, draw, early)
+    def transfer(self, layouts: list[Layout], nfft: int, inputs: SceneInputs, early: bool = False) -> Tensor:
+        H = self.at_capsules(layouts, nfft, inputs, early)
         return self._differential(H, nfft) if self.pickup == "differential" else H
 
     def _differential(self, H: Tensor, nfft: int) -> Tensor:

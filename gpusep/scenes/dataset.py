@@ -10,11 +10,11 @@ from typing import Self
 import numpy as np
 import torch
 
-from gpusep import audio
 from gpusep.errors import InputError
-from gpusep.files import absolute, digest
-from gpusep.options import SampleRate, Setting, Sources, Spacing
-from gpusep.scenes.scene import Batch, Draw, Mics, Scene
+from gpusep.io import audio
+from gpusep.io.files import absolute, digest
+from gpusep.options import RecordingSetup, SampleRate, Sources, Spacing
+from gpusep.scenes.scene import Batch, Mics, Scene, SceneInputs
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,13 @@ class Dataset(Scene):
             sources=sources, mics=first.header.channels, sample_rate=first.header.sample_rate
         )
 
-    def setting(self) -> Setting:
+    def setup(self) -> RecordingSetup:
         assert self.sample_rate and self.mics and self.sources
-        return Setting(self.sample_rate, self.mics, self.sources, self.spacing)
+        return RecordingSetup(self.sample_rate, self.mics, self.sources, self.spacing)
 
     def longest(self) -> int:
         seconds = max(clip.header.length / clip.header.sample_rate for clip in self._clips)
-        return round(seconds * self.setting().sample_rate)
+        return round(seconds * self.setup().sample_rate)
 
     def count(self, wanted: int | None) -> int:
         return len(self._clips[:wanted])
@@ -72,28 +72,28 @@ class Dataset(Scene):
     def listing(self) -> str:
         return digest([clip.name for clip in self._clips])
 
-    def load(self, draw: Draw, indices: range) -> list[Callable[[], Batch]]:
+    def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
         """Only clips of one length share a batch: padding would change their scores."""
         runs = (list(run) for _, run in groupby(indices, key=lambda k: self._clips[k].header))
-        return [self._load_alike(draw, range(run[0], run[-1] + 1)) for run in runs]
+        return [self._load_alike(inputs, range(run[0], run[-1] + 1)) for run in runs]
 
-    def _load_alike(self, draw: Draw, indices: range) -> Callable[[], Batch]:
+    def _load_alike(self, inputs: SceneInputs, indices: range) -> Callable[[], Batch]:
         clips = [self._clips[k] for k in indices]
         signals = torch.from_numpy(np.array([self._read(clip) for clip in clips]))
         return lambda: Batch(
             indices,
-            signals[:, 0].to(draw.device),
-            signals[:, 1:].to(draw.device),
+            signals[:, 0].to(inputs.device),
+            signals[:, 1:].to(inputs.device),
             [{"utterance": clip.name} for clip in clips for _ in clip.files[1:]],
             {file for clip in clips for file in clip.files},
         )
 
     def _read(self, clip: Clip) -> list[np.ndarray]:
         """A mono reference stands for every microphone."""
-        setting, signals = self.setting(), []
+        setup, signals = self.setup(), []
         for file in clip.files:
-            signal = audio.resample(*audio.read(file), setting.sample_rate)[: setting.channels]
-            signals.append(np.broadcast_to(signal, (setting.channels, signal.shape[-1])))
+            signal = audio.resample(*audio.read(file), setup.sample_rate)[: setup.channels]
+            signals.append(np.broadcast_to(signal, (setup.channels, signal.shape[-1])))
         return signals
 
     @cached_property

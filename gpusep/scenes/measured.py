@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from gpusep import audio
 from gpusep.errors import InputError, unknown
-from gpusep.files import absolute, digest
-from gpusep.options import Setting, Spacing
+from gpusep.io import audio
+from gpusep.io.files import absolute, digest
+from gpusep.options import RecordingSetup, Spacing
 from gpusep.scenes.mixing import Layout, MixedScene
 from gpusep.scenes.pool import LAYOUT, stream
 from gpusep.scenes.shoebox import measure_t30
@@ -46,9 +46,9 @@ class Measured(MixedScene):
             raise InputError(f"{self.path} holds responses longer than {MAX_RESPONSE_SECONDS} s")
         return scene.defaulting(mics=min(channels))
 
-    def setting(self) -> Setting:
+    def setup(self) -> RecordingSetup:
         assert self.mics is not None
-        return Setting(self.sample_rate, self.mics, self.sources, self.spacing, reverberant=True)
+        return RecordingSetup(self.sample_rate, self.mics, self.sources, self.spacing, reverberant=True)
 
     def listing(self) -> str:
         return digest(list(self._files))

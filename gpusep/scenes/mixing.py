@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpusep.dsp.device import in_chunks
 from gpusep.dsp.fft import fast_length, irfft_
 from gpusep.options import Range, SampleRate, Sources
+from gpusep.runtime.chunks import in_chunks
 from gpusep.scenes.pool import NOISE, stream
-from gpusep.scenes.scene import Batch, Draw, Mics, Scene
+from gpusep.scenes.scene import Batch, Mics, Scene, SceneInputs
 
 EARLY_SECONDS = 0.05
 Duration = Annotated[float, Range(0.01, 600, "seconds")]
@@ -46,32 +46,32 @@ class MixedScene(Scene):
     def tail(self) -> int:
         """Samples that a sound can ring on for; the same for every layout."""
 
-    def transfer(self, layouts: list[Layout], nfft: int, draw: Draw, early: bool = False) -> Tensor:
+    def transfer(self, layouts: list[Layout], nfft: int, inputs: SceneInputs, early: bool = False) -> Tensor:
         """The frequency response of each path, ``(layout, source, mic, freq)``."""
         stacked = np.zeros((len(layouts), *layouts[0].responses.shape[:2], self.tail()), np.float32)
         for padded, layout in zip(stacked, layouts, strict=True):
             padded[..., : layout.responses.shape[-1]] = layout.responses
-        responses = torch.from_numpy(stacked).to(draw.device)
+        responses = torch.from_numpy(stacked).to(inputs.device)
         if early:
             arrival = responses.abs().argmax(-1, keepdim=True).amin(-2, keepdim=True)
-            taps = torch.arange(self.tail(), device=draw.device)
+            taps = torch.arange(self.tail(), device=inputs.device)
             responses = responses * (taps < arrival + EARLY_SECONDS * self.sample_rate)
         return torch.fft.rfft(responses, nfft)
 
     def longest(self) -> int:
         return round(self.duration * self.sample_rate)
 
-    def load(self, draw: Draw, indices: range) -> list[Callable[[], Batch]]:
-        assert draw.pool is not None and self.mics is not None
+    def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
+        assert inputs.pool is not None and self.mics is not None
         length = self.longest()
-        layouts = [self.layout(draw.seed, k) for k in indices]
-        speech = draw.staged(len(indices), self.sources, length)
-        excerpts = [draw.pool.draw(draw.seed, k, self.sources, length, self.sample_rate) for k in indices]
+        layouts = [self.layout(inputs.seed, k) for k in indices]
+        speech = inputs.staged(len(indices), self.sources, length)
+        excerpts = [inputs.pool.draw(inputs.seed, k, self.sources, length, self.sample_rate) for k in indices]
         np.stack([one.signal for some in excerpts for one in some], out=speech.flatten(0, 1).numpy())
         # Drawn on the host, because torch's CPU and CUDA generators differ.
-        white = draw.staged(0 if self.noise_db is None else len(indices), self.mics, length)
+        white = inputs.staged(0 if self.noise_db is None else len(indices), self.mics, length)
         for k, noise in zip(indices, white.numpy(), strict=False):
-            stream(draw.seed, NOISE, k).standard_normal(dtype=np.float32, out=noise)
+            stream(inputs.seed, NOISE, k).standard_normal(dtype=np.float32, out=noise)
         facts = [
             {
                 "talker": excerpt.talker,
@@ -87,24 +87,24 @@ class MixedScene(Scene):
         files = files.union(*(layout.files for layout in layouts))
 
         def mix() -> Batch:
-            images = self._heard(speech, layouts, draw, early=False)
-            references = self._heard(speech, layouts, draw, early=True) if draw.early else images
+            images = self._heard(speech, layouts, inputs, early=False)
+            references = self._heard(speech, layouts, inputs, early=True) if inputs.early else images
             mixture = images.sum(1)
             if self.noise_db is None:
                 return Batch(indices, mixture, references, facts, files)
             level = mixture.square().mean((1, 2), keepdim=True).sqrt() * 10 ** (self.noise_db / 20)
-            noise = white.to(draw.device) * level
+            noise = white.to(inputs.device) * level
             return Batch(indices, mixture + noise, references, facts, files, noise)
 
         return [mix]
 
-    def _heard(self, speech: Tensor, layouts: list[Layout], draw: Draw, early: bool) -> Tensor:
+    def _heard(self, speech: Tensor, layouts: list[Layout], inputs: SceneInputs, early: bool) -> Tensor:
         length = speech.shape[-1]
         nfft = fast_length(length + self.tail())
-        H = self.transfer(layouts[:1] if len(set(layouts)) == 1 else layouts, nfft, draw, early)
+        H = self.transfer(layouts[:1] if len(set(layouts)) == 1 else layouts, nfft, inputs, early)
 
         def convolve(s: Tensor, H: Tensor) -> Tensor:
             return irfft_(torch.fft.rfft(s, nfft).unsqueeze(-2) * H)[..., :length]
 
         H = H.expand(len(speech), -1, -1, -1)
-        return in_chunks(convolve, speech.to(draw.device), H, item_bytes=16 * H[0].numel())
+        return in_chunks(convolve, speech.to(inputs.device), H, item_bytes=16 * H[0].numel())

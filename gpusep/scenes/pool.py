@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gpusep import audio
 from gpusep.errors import InputError
-from gpusep.files import content_digest, digest
+from gpusep.io import audio
+from gpusep.io.files import content_digest, digest
 from gpusep.scenes.speech import Speech
 
 PIECE_SECONDS = 30  # a long recording is read a piece at a time

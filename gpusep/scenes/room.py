@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 
 from gpusep.errors import InputError
-from gpusep.options import Range, SampleRate, Setting, Spacing
+from gpusep.options import Range, RecordingSetup, SampleRate, Spacing
 from gpusep.scenes import shoebox
 from gpusep.scenes.array import ArrayScene
 from gpusep.scenes.mixing import Layout
@@ -55,9 +55,9 @@ class Room(ArrayScene):
         scene.placed(seed=0, number=0)
         return scene
 
-    def setting(self) -> Setting:
-        setting = replace(super().setting(), reverberant=self.rt60 > 0)
-        return replace(setting, spacing=None) if self.max_spacing else setting
+    def setup(self) -> RecordingSetup:
+        setup = replace(super().setup(), reverberant=self.rt60 > 0)
+        return replace(setup, spacing=None) if self.max_spacing else setup
 
     def tail(self) -> int:
         return shoebox.response_length(self.size, self.rt60, self.sample_rate)

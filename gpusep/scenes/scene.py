@@ -9,14 +9,14 @@ from typing import Annotated, Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from gpusep.options import MAX_CHANNELS, Options, Range, Setting
+from gpusep.options import MAX_CHANNELS, Options, Range, RecordingSetup
 from gpusep.scenes.pool import Pool
 
 Mics = Annotated[int, Range(1, MAX_CHANNELS)]
 
 
 @dataclass(frozen=True)
-class Draw:
+class SceneInputs:
     """All that decides a scene's mixtures, besides its own options."""
 
     pool: Pool | None
@@ -25,7 +25,7 @@ class Draw:
     device: torch.device
 
     def staged(self, *shape: int) -> Tensor:
-        """Room on the host for what goes to the device. For a card it is pinned, and so reused."""
+        """Room on the host for what goes to the device. For a GPU it is pinned, and so reused."""
         return torch.empty(shape, dtype=torch.float32, pin_memory=self.device.type == "cuda")
 
 
@@ -61,7 +61,7 @@ class Scene(Options, ABC):
         """A copy with every default filled in, or an error if the scene cannot be made."""
 
     @abstractmethod
-    def setting(self) -> Setting:
+    def setup(self) -> RecordingSetup:
         """What a blind method may know of this scene."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class Scene(Options, ABC):
         """Samples in the longest mixture."""
 
     @abstractmethod
-    def load(self, draw: Draw, indices: range) -> list[Callable[[], Batch]]:
+    def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
         """Does the host's work for these mixtures; each call returned mixes a batch on the device."""
 
     def count(self, wanted: int | None) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpusep.dsp.steering import SPEED_OF_SOUND
 from gpusep.errors import InputError
-from gpusep.files import atomically, cache_folder, content_digest, digest
+from gpusep.io.files import atomically, cache_folder, content_digest, digest
 
 MAX_ORDER = 260
 MAX_SEARCH_STEPS = 30

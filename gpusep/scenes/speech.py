@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from gpusep import audio
 from gpusep.errors import InputError, one_line
-from gpusep.files import absolute, cache_folder
+from gpusep.io import audio
+from gpusep.io.files import absolute, cache_folder
+from gpusep.io.spreadsheet import folded, read_rows
 from gpusep.options import Options
-from gpusep.spreadsheet import folded, read_rows
 
 LIBRISPEECH_NAME = re.compile(r"(\d+)-\d+-\d+")
 MANIFEST_NAMES = ("talkers.csv", "manifest.csv")

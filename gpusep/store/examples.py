@@ -6,7 +6,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from gpusep.files import atomically
+from gpusep.io.files import atomically
 from gpusep.store.folder import DAMAGE, ResultFolder
 
 

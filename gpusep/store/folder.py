@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from gpusep.errors import InputError
-from gpusep.files import atomically
+from gpusep.io.files import atomically
 
 FORMAT = 1
 DAMAGE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from filelock import Timeout
 
 from gpusep.errors import InputError, one_line
-from gpusep.files import atomically
-from gpusep.spreadsheet import write_csv
+from gpusep.io.files import atomically
+from gpusep.io.spreadsheet import write_csv
 from gpusep.store.columns import IDENTITY
 from gpusep.store.folder import DAMAGE, CellRecord, ResultFolder, read_shard
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import gpusep
-from gpusep import audio
+from gpusep.io import audio
 from gpusep.scenes.room import Room
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import RATE, held_out

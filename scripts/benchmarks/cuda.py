@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 import gpusep
-from gpusep.contract import example_images
 from gpusep.dsp.stft import Stft
+from gpusep.testing import example_images
 from scripts.benchmarks.page import Rows, publish
 from scripts.benchmarks.timing import command, race
 
@@ -105,18 +105,18 @@ def sweeps() -> Rows:
     for overrides in ("mixtures=1", "mixtures=2000", "mixtures=20000", f"{study} mixtures=2000"):
         with TemporaryDirectory() as out:
             seconds, megabytes = command("run", *overrides.split(), "device=cuda", f"out={out}")
-            on_card = gpusep.load_results(out)["peak_memory_mb"].max()
+            on_gpu = gpusep.load_results(out)["peak_memory_mb"].max()
         yield {
             "gpusep run": f"`{overrides}`",
             "s": seconds,
             "host MB": round(megabytes),
-            "card MB": round(on_card),
+            "GPU MB": round(on_gpu),
         }
 
 
 if __name__ == "__main__":
     if not torch.cuda.is_available():
-        sys.exit("torch finds no CUDA card")
+        sys.exit("torch finds no GPU")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {time.strftime('%F')}", flush=True)
     subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py"], check=True)
     for part, needs in (

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import gpusep
-from gpusep import audio
+from gpusep.io import audio
 from gpusep.scenes.room import Room
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import held_out

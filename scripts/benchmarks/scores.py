@@ -11,7 +11,7 @@ from nara_wpe.wpe import wpe_v6, wpe_v8
 from torch import Tensor
 
 import gpusep
-from gpusep.methods.wpe import wpe_stft
+from gpusep.bss.wpe import wpe_stft
 from gpusep.metrics.bss_eval import si_sdr
 from gpusep.metrics.stoi import intelligibility
 from gpusep.scenes.room import Room

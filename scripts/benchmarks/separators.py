@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import gpusep
-from gpusep.methods.delays import estimate_delays
+from gpusep.bss.delays import estimate_delays
 from gpusep.scenes.anechoic import Anechoic
 from gpusep.scenes.measured import Measured
 from gpusep.scenes.room import Room

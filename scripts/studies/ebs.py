@@ -3,9 +3,9 @@
 import pandas as pd
 
 import gpusep
-from gpusep.analysis.design import Design
-from gpusep.analysis.ebs_figures import spectral_energy
-from gpusep.analysis.training import quality_curves
+from gpusep.analysis.papers.ebs_figures import spectral_energy
+from gpusep.analysis.papers.ebs_training import quality_curves
+from gpusep.analysis.stats.design import Design
 from gpusep.store.folder import ResultFolder
 from scripts.studies.study import Study
 

@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 import gpusep
-from gpusep import audio
-from gpusep.analysis.ratings import read_ratings
+from gpusep.analysis.listening.ratings import read_ratings
 from gpusep.cli.main import run_command
+from gpusep.io import audio
 from gpusep.scenes.speech import Demo
 from gpusep.store.folder import ResultFolder
 

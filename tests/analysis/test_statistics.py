@@ -7,7 +7,7 @@ from scipy import stats
 from statsmodels.stats.anova import AnovaRM
 
 import gpusep
-from gpusep.analysis.design import Design
+from gpusep.analysis.stats.design import Design
 from tests.analysis.tables import simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import gpusep
-from gpusep import audio
+from gpusep.io import audio
 from gpusep.scenes.anechoic import Anechoic
 from tests.material import agreement_db, mixtures
 

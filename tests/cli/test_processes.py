@@ -107,7 +107,7 @@ def test_limits_are_refused_under_a_cap_on_memory_and_time(line, tmp_path):
     assert "limit" in process.communicate(timeout=120)[1] and process.returncode == 2
 
 
-def test_the_slurm_preset_asks_for_a_card_and_requeues():
+def test_the_slurm_preset_asks_for_a_gpu_and_requeues():
     from argparse import Namespace
 
     from gpusep.cli.compose import Sweep, hydra_started

@@ -44,7 +44,7 @@ from gpusep.scenes.speech import Demo
         ("scene.sources=3 scene.mics=2", ["3 talkers", "2 microphones"]),
         ("scene=anechoic scene.mixing=per_bin", ["multistage works on waveforms"]),
         ("device=gpu", ["device must be"]),
-        (f"device=cuda:{torch.cuda.device_count()}", ["no such CUDA card"]),
+        (f"device=cuda:{torch.cuda.device_count()}", ["no such GPU"]),
         ("-m batch_size=1,2", ["its own out"]),
     ],
 )

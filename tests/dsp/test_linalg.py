@@ -7,10 +7,11 @@ import torch
 from scipy.linalg import polar
 from scipy.optimize import linear_sum_assignment
 
-from gpusep.dsp import device, linalg
+from gpusep.dsp import linalg
 from gpusep.dsp.assignment import best_order
-from gpusep.dsp.iterate import until_settled
 from gpusep.dsp.outer import BinProducts, FrameProducts, weighted_gram
+from gpusep.runtime import chunks
+from gpusep.runtime.iterate import until_settled
 
 pytestmark = pytest.mark.filterwarnings("error")
 sizes = pytest.mark.parametrize("size", [1, 2, 3, 5])
@@ -82,8 +83,8 @@ def test_best_order_matches_the_hungarian_method(size):
 
 def test_chunks_give_the_whole_in_the_same_memory_order():
     x = complex_noise(7, 3, 4)
-    whole, sums = device.in_chunks(
-        lambda part: (part.mT * 2, part.sum(1)), x, item_bytes=device.CACHE_BYTES // 2
+    whole, sums = chunks.in_chunks(
+        lambda part: (part.mT * 2, part.sum(1)), x, item_bytes=chunks.CACHE_BYTES // 2
     )
     assert torch.equal(whole, x.mT * 2) and torch.equal(sums, x.sum(1))
     assert whole.mT.is_contiguous()

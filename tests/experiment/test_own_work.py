@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import gpusep
-from gpusep import audio
+from gpusep.io import audio
 
 OWN = """
 import numpy as np

@@ -10,12 +10,12 @@ import pytest
 import torch
 
 import gpusep
-from gpusep import audio
-from gpusep.dsp import memory
-from gpusep.experiment import host, plan
-from gpusep.methods.auxiva import AuxIva
-from gpusep.methods.joint_diag import JointDiag
+from gpusep.experiment import background, plan
+from gpusep.io import audio
+from gpusep.methods.ica_and_masks.joint_diag import JointDiag
+from gpusep.methods.iva.auxiva import AuxIva
 from gpusep.metrics import bss_eval
+from gpusep.runtime import memory
 from gpusep.scenes.room import Room
 from gpusep.scenes.speech import Demo
 from gpusep.store import folder as store
@@ -58,9 +58,11 @@ def test_batches_shards_and_resuming_do_not_change_the_table(sweep):
 
 
 def test_what_a_sweep_leaves_unchanged_is_computed_once_and_still_charged(sweep, monkeypatch):
-    batches, heard_at = [], JointDiag.heard_at
+    batches, separate_at_mics = [], JointDiag.separate_at_mics
     monkeypatch.setattr(
-        JointDiag, "heard_at", lambda self, m, mics: batches.append(len(m.level)) or heard_at(self, m, mics)
+        JointDiag,
+        "separate_at_mics",
+        lambda self, m, mics: batches.append(len(m.level)) or separate_at_mics(self, m, mics),
     )
     options = "method=multistage method.iterations=20 metrics=[sdr,sir,snr_out,pel]"
     sweep(f"{options} method.gamma_peak=0.2,0.9 method.window_length=256,512").ok()
@@ -175,13 +177,13 @@ def test_running_out_of_memory_halves_the_batch_and_loses_no_row(sweep, monkeypa
 def test_a_shard_that_cannot_be_loaded_does_not_stop_the_next(sweep, monkeypatch, busy):
     load = Room.load
 
-    def unreadable(self, draw, indices):
+    def unreadable(self, inputs, indices):
         if 3 in indices:
             raise gpusep.InputError("a file is unreadable")
-        return load(self, draw, indices)
+        return load(self, inputs, indices)
 
     monkeypatch.setattr(Room, "load", unreadable)
-    monkeypatch.setattr(host, "BUSY_DEVICES", busy)
+    monkeypatch.setattr(background, "BUSY_DEVICES", busy)
     sweep("mixtures=7 shard_size=3 batch_size=2").refused("3 mixture(s) were not run", "unreadable")
     with pytest.warns(UserWarning, match="4 of 7"):
         assert results()["mixture"].unique().tolist() == [0, 1, 2, 6]
@@ -200,7 +202,7 @@ def test_a_heap_that_keeps_growing_is_trimmed(monkeypatch):
 def test_working_beside_the_device_gives_the_same_table(sweep, monkeypatch):
     line = "mixtures=5 batch_size=2 method=auxiva,unprocessed metrics=[sdr,sir,pesq] examples=1"
     sweep(f"{line} out=in_turn").ok()
-    monkeypatch.setattr(host, "BUSY_DEVICES", ())
+    monkeypatch.setattr(background, "BUSY_DEVICES", ())
     sweep(line).ok()
     assert_same_scores(results("in_turn"), results())
     assert results()["pesq"].equals(results("in_turn")["pesq"])

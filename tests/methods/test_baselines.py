@@ -6,9 +6,9 @@ from nara_wpe.wpe import wpe_v6
 
 import gpusep
 from gpusep import api
+from gpusep.bss.iterative_projection import iterative_projection
+from gpusep.bss.wpe import wpe
 from gpusep.dsp.stft import Stft
-from gpusep.methods.projection import iterative_projection
-from gpusep.methods.wpe import wpe
 from gpusep.scenes.anechoic import Anechoic
 from gpusep.scenes.room import Room
 from tests.material import agreement_db, mixtures

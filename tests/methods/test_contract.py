@@ -5,28 +5,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpusep
-from gpusep import contract
+from gpusep import testing
 from gpusep.dsp.fft import irfft_
 from gpusep.methods.registry import method_class
 from tests.material import agreement_db
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*silent or identical channels")
 every_method = pytest.mark.parametrize("method", gpusep.list_methods())
-ON_CPU = [check for check in contract.CHECKS if check is not contract.agrees_on_cuda]
+ON_CPU = [check for check in testing.CHECKS if check is not testing.agrees_on_cuda]
 
 
 @every_method
 @pytest.mark.parametrize("check", ON_CPU)
 def test_contract(method, check):
-    check(contract.trial_of(method))
+    check(testing.trial_of(method))
 
 
 @every_method
 def test_the_contract_is_kept_on_distinct_mixtures_that_are_really_separated(method):
-    trial = contract.trial_of(method)
+    trial = testing.trial_of(method)
     y = trial(trial.images)
     assert agreement_db(y[0], y[1]) < 3
-    gain = gpusep.score(trial.images[:, :, 0], y, contract.SAMPLE_RATE, "sdr_gain")["sdr_gain"].mean()
+    gain = gpusep.score(trial.images[:, :, 0], y, testing.SAMPLE_RATE, "sdr_gain")["sdr_gain"].mean()
     assert abs(gain) < 1e-3 if method == "unprocessed" else gain > 4
 
 
@@ -47,7 +47,7 @@ AWKWARD = {
 @every_method
 @pytest.mark.parametrize("case", AWKWARD)
 def test_awkward_signals_give_bounded_outputs(method, case):
-    trial = contract.trial_of(method)
+    trial = testing.trial_of(method)
     images = AWKWARD[case](trial.images[0, ..., :4000])
     most = 100 if method == "ebs" else 30  # the paper's inverse is not regularised
     assert trial(images).abs().max() <= most * images.sum(0).abs().max()
@@ -57,7 +57,7 @@ def test_awkward_signals_give_bounded_outputs(method, case):
 @settings(max_examples=6)
 @given(st.integers(2, 3000), st.integers(-20, 20), st.sampled_from(list(AWKWARD)[:5]), st.booleans())
 def test_any_length_level_and_flaw_gives_finite_outputs(method, length, exponent, flaw, as_integers):
-    trial = contract.trial_of(method)
+    trial = testing.trial_of(method)
     images = AWKWARD[flaw](trial.images[0, ..., 2000 : 2000 + length])
     images[..., length // 3 : length // 2] = 0
     images = (images * 10_000).int() if as_integers else images * 10.0**exponent
@@ -71,18 +71,18 @@ def test_any_length_level_and_flaw_gives_finite_outputs(method, length, exponent
     [(lambda x: x.mT, "transposed"), (lambda x: x / 0, "infinite"), (lambda x: x * torch.nan, "NaN")],
 )
 def test_unusable_signals_are_refused(method, spoil, cause):
-    trial = contract.trial_of(method)
+    trial = testing.trial_of(method)
     with pytest.raises(ValueError, match=cause):
         trial(trial.images, spoil(trial.images.sum(1)))
 
 
 @every_method
 def test_a_band_limited_mixture_is_separated(method):
-    trial = contract.trial_of(method)
+    trial = testing.trial_of(method)
     spectra = torch.fft.rfft(trial.images[0])
     spectra[..., spectra.shape[-1] // 2 :] = 0
     images = irfft_(spectra)
-    gain = gpusep.score(images[:, 0], trial(images), contract.SAMPLE_RATE, "sdr_gain")["sdr_gain"].mean()
+    gain = gpusep.score(images[:, 0], trial(images), testing.SAMPLE_RATE, "sdr_gain")["sdr_gain"].mean()
     assert abs(gain) < 1e-3 if method == "unprocessed" else gain > 3
 
 

@@ -4,17 +4,17 @@ import torch
 from scipy.signal import lfilter
 
 import gpusep
+from gpusep.bss.desprit import desprit
+from gpusep.bss.infomax import infomax
+from gpusep.bss.permutation import align, in_order, shares
+from gpusep.bss.whitening import Whitened
 from gpusep.dsp.assignment import best_order
 from gpusep.dsp.linalg import matmul, transform
 from gpusep.dsp.resample import resample
 from gpusep.dsp.stft import Stft
-from gpusep.methods.desprit import desprit
-from gpusep.methods.ebs import energetic_bins
-from gpusep.methods.infomax import infomax
-from gpusep.methods.permutation import align, in_order, shares
+from gpusep.methods.anechoic.ebs import energetic_bins
 from gpusep.methods.registry import method_class
-from gpusep.methods.spectral import Task
-from gpusep.methods.whitening import Whitened
+from gpusep.methods.spectral import WantedOutputs
 from gpusep.scenes.anechoic import Anechoic
 from gpusep.scenes.room import Room
 from tests.material import mixtures
@@ -47,7 +47,7 @@ def test_each_ica_recovers_a_known_mixing_matrix(method, sources, mics):
     H = torch.from_numpy(random.normal(size=(1, mics, sources, 3, 2)) @ [1, 1j])
     X = transform(H, torch.from_numpy(np.array([S]))).cfloat()
     whitened = Whitened.of(X, sources)
-    B = method_class(method)().unmixing(whitened, X, Task(16_000, (0,) * sources))
+    B = method_class(method)().unmixing(whitened, X, WantedOutputs(16_000, (0,) * sources))
     assert crosstalk_db(matmul(matmul(B.cdouble(), whitened.V), H).movedim(-1, 1)) < -20
 
 

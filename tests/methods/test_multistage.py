@@ -3,13 +3,13 @@ import pytest
 import torch
 
 import gpusep
+from gpusep.bss.cepstral import smooth_mask
+from gpusep.bss.delays import estimate_delays
 from gpusep.dsp.masks import dominance_mask
-from gpusep.methods.cepstral import smooth_mask
-from gpusep.methods.delays import estimate_delays
-from gpusep.methods.joint_diag import JointDiag
-from gpusep.methods.mixture import Mixture
-from gpusep.methods.multistage import Multistage
-from gpusep.options import Setting
+from gpusep.methods.ica_and_masks.joint_diag import JointDiag
+from gpusep.methods.ica_and_masks.multistage import Multistage
+from gpusep.methods.mixture_batch import MixtureBatch
+from gpusep.options import RecordingSetup
 from gpusep.scenes.anechoic import Anechoic
 from gpusep.scenes.room import Room
 from tests.material import agreement_db, mixtures
@@ -19,11 +19,11 @@ SETTINGS = (512, 2048, 128, "hamming")
 
 
 def mixture_of(scene):
-    return Mixture.of(mixtures(scene, 1).mixture, scene.sample_rate, scene.sources)
+    return MixtureBatch.of(mixtures(scene, 1).mixture, scene.sample_rate, scene.sources)
 
 
 def stages_of(mixture, **options):
-    return list(Multistage(**options).resolve(Setting(10_000, 2, 2))(mixture))
+    return list(Multistage(**options).resolve(RecordingSetup(10_000, 2, 2))(mixture))
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +34,8 @@ def mixture():
 @pytest.mark.parametrize("sources", [2, 3])
 def test_stage_1_follows_its_equations(sources):
     mixture = mixture_of(Room(duration=3, sources=sources))
-    method = JointDiag(iterations=30).resolve(Setting(10_000, sources, sources))
-    stage = method.heard_at(mixture, tuple(range(sources)))
+    method = JointDiag(iterations=30).resolve(RecordingSetup(10_000, sources, sources))
+    stage = method.separate_at_mics(mixture, tuple(range(sources)))
     delays = estimate_delays(mixture.waveform[:, :2], 10_000, sources)[0].double().numpy()
     y, heard = oracle.joint_diagonalisation(mixture.waveform[0].double().numpy(), delays, iterations=30)
     assert agreement_db(y, stage.unscaled[0]) > 80
@@ -44,7 +44,7 @@ def test_stage_1_follows_its_equations(sources):
 
 @pytest.mark.parametrize("tau", [1, 2.5])
 def test_stage_2_follows_its_equations(mixture, tau):
-    y = JointDiag().resolve(Setting(10_000, 2, 2)).heard_at(mixture, (0, 1)).unscaled
+    y = JointDiag().resolve(RecordingSetup(10_000, 2, 2)).separate_at_mics(mixture, (0, 1)).unscaled
     stage = stages_of(mixture, tau=tau)[1]
     M, _, masked = oracle.binary_mask(
         mixture.waveform[0].double().numpy(), y[0].double().numpy(), SETTINGS, tau
@@ -93,14 +93,14 @@ def test_the_largest_step_does_not_diverge(sources):
 
 
 def test_quefrencies_and_frames_follow_the_sample_rate():
-    method = Multistage().resolve(Setting(20_000, 2, 2))
+    method = Multistage().resolve(RecordingSetup(20_000, 2, 2))
     assert (method.l_env, method.l_low, method.l_high, method.window_length) == (16, 32, 240, 1024)
 
 
 @pytest.mark.parametrize("first_stage", ["auxiva", "ilrma", "fastmnmf", "cacgmm"])
 def test_any_baseline_can_be_the_first_stage(first_stage):
     batch = mixtures(Room(duration=4, rt60=0.05), 2)
-    ica, _, smooth = stages_of(Mixture.of(batch.mixture, 10_000, 2), first_stage=first_stage, mic=0)
+    ica, _, smooth = stages_of(MixtureBatch.of(batch.mixture, 10_000, 2), first_stage=first_stage, mic=0)
     alone = gpusep.separate(batch.mixture, 10_000, first_stage)
     assert agreement_db(alone, ica.estimate * batch.mixture.abs().amax((1, 2), keepdim=True)) > 100
     assert gpusep.score(batch.images[:, :, 0], smooth.estimate, 10_000)["sir"].mean() > 10

@@ -133,8 +133,8 @@ def test_a_missing_pesq_package_is_named(monkeypatch):
 def test_musical_noise_grows_with_isolated_peaks():
     s, stft = torch.from_numpy(talkers()), mask_stft(16_000, 256, 256)
     S = stft.forward(s)
-    draw = torch.rand(S.shape, generator=torch.Generator().manual_seed(0))
-    outputs = [3 * s, *(stft.inverse(S + 0.5 * (draw < share), 32_000) for share in (0.001, 0.02))]
+    inputs = torch.rand(S.shape, generator=torch.Generator().manual_seed(0))
+    outputs = [3 * s, *(stft.inverse(S + 0.5 * (inputs < share), 32_000) for share in (0.001, 0.02))]
     none, few, many = (gpusep.score(s, y, 16_000, "musical_noise")["musical_noise"].mean() for y in outputs)
     assert none < 1e-3 < few < many <= 0.5
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from scipy.signal import fftconvolve, lfilter
 
-from gpusep import audio
 from gpusep.dsp.stft import Stft
-from gpusep.files import cache_folder
+from gpusep.io import audio
+from gpusep.io.files import cache_folder
 from gpusep.scenes import shoebox
 from gpusep.scenes.anechoic import Anechoic
 from gpusep.scenes.measured import Measured

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from gpusep import audio
+from gpusep.io import audio
 from gpusep.scenes.pool import Pool
 from gpusep.scenes.speech import CmuArctic, Demo, LibriSpeech, Speech
 from tests.material import agreement_db

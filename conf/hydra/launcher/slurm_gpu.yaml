@@ -1,4 +1,4 @@
-# One card for each shard. Speech and rooms are fetched and made before anything is submitted, so
+# One GPU for each shard. Speech and rooms are fetched and made before anything is submitted, so
 # the nodes need no network, only the same files: the checkout, out and GPUSEP_CACHE.
 defaults:
   - submitit_slurm

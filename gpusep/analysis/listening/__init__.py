@@ -1,0 +1,1 @@
+"""The blind listening test, and its ratings."""

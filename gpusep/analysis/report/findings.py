@@ -1,0 +1,145 @@
+"""What a study found, in plain sentences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpusep.analysis.labels import LOWER_IS_BETTER, amount, label, level_text, levels_text, p_text
+from gpusep.analysis.stats.clustered import LEVEL
+from gpusep.analysis.stats.comparisons import lines_along
+from gpusep.analysis.stats.design import Design, StageScores
+
+MOST_OF_A_KIND = 6
+
+
+def findings(design: Design, tests: pd.DataFrame, effects: pd.DataFrame, metric: str) -> list[str]:
+    tests = tests[tests["metric"] == metric]
+    sentences = [
+        *_methods(design, tests[tests["between"] == "method"], metric),
+        *_factors(design, effects[effects["metric"] == metric], metric),
+        *_stages(tests[tests["between"] == "stage"], metric),
+    ]
+    only = design.samples[-1]
+    return sentences or [
+        f"{only.name} has a mean {label(metric)} of {amount(_mean(design, only, metric), metric)}."
+    ]
+
+
+def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
+    finals = [sample for sample in design.samples if sample.final]
+    if design.cells.get("synthetic", pd.Series([False])).any():
+        yield "The speech is synthetic (the demo voices). Use speech.path=DIR for real talkers."
+    for method in design.method_factors:
+        own = [sample for sample in finals if sample.method == method]
+        failed, missing = sum(s.failed for s in own), sum(s.missing for s in own)
+        if failed or missing:
+            yield (
+                f"{method} failed on {failed} of {sum(len(s.mixtures) for s in own)} mixtures and left "
+                f"{missing} output(s) missing. Its means leave those out, which can flatter it; "
+                "comparisons score them as unprocessed."
+            )
+        if unscored := int(sum(s.unscored.max(initial=0) for s in own)):
+            yield f"{method} has {unscored} output(s) without some score; the error column says why."
+        if any(True in s.traits.get("outside_assumptions", ()) for s in own):
+            yield f"{method} was run on microphones that it was not designed for."
+    if single := sum(sample.has_one_layout for sample in finals):
+        yield (
+            f"{'Every cell uses' if single == len(finals) else f'{single} cell(s) use'} one layout, so "
+            "findings hold for those positions alone. scene.layouts=50 draws random ones."
+        )
+    for flag, advice in (
+        ("different reference microphones", "method.mic=0 puts multistage at microphone 0"),
+        ("different devices", "their times cannot be compared"),
+        ("different versions of gpusep", "running every command again renews them"),
+    ):
+        if tests["flags"].astype(str).str.contains(flag).any():
+            yield f"Some comparisons have {flag} on their two sides: {advice}."
+
+
+def _mean(design: Design, sample: StageScores, metric: str) -> float:
+    """With failures scored as unprocessed, so that failing cannot win."""
+    return float(pd.Series(sample.penalised[:, design.metrics.index(metric)]).mean())
+
+
+def _verdict(test: Any, sign: float) -> str:
+    if np.isnan(test.p_holm):
+        return "not tested"
+    low, high = sorted((sign * test.low, sign * test.high))
+    interval = f"95% interval {low:.3g} to {high:.3g}, Holm's {p_text(test.p_holm)}"
+    real = "a real difference" if test.p_holm < LEVEL else "which could be chance"
+    return f"{real} ({'; '.join(filter(None, [interval, test.flags]))})"
+
+
+def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
+    better = -1 if metric in LOWER_IS_BETTER else 1
+    scenes: dict[str, list[StageScores]] = {}
+    for sample in design.samples:
+        if sample.final and not np.isnan(_mean(design, sample, metric)):
+            scenes.setdefault(levels_text({k: sample.levels[k] for k in design.scene_factors}), []).append(
+                sample
+            )
+    between = {frozenset((test.cell_a, test.cell_b)): test for test in tests.itertuples()}
+    sentences = []
+    for scene, samples in scenes.items():
+        blind = [sample for sample in samples if not sample.method.startswith("oracle_")]
+        ranked = blind if len({sample.method for sample in blind}) > 1 else samples
+        best, *rest = sorted(ranked, key=lambda sample: -better * _mean(design, sample, metric))
+        rivals = ((s, between.get(frozenset((best.cell, s.cell)))) for s in rest)
+        if rival := next(((s, test) for s, test in rivals if test), None):
+            second, test = rival
+            options = levels_text(best.levels, without=design.scene_factors)
+            where = f"With {scene}, " if scene else ""
+            who = f"{best.method} ({options})" if options else best.method
+            among = " of the blind methods" if len(ranked) < len(samples) else ""
+            score, lead = (amount(x, metric) for x in (_mean(design, best, metric), abs(test.difference)))
+            sentences.append(
+                f"{where}{who} has the best {label(metric)}{among}, {score}. "
+                f"It leads {second.method} by {lead}, {_verdict(test, np.sign(test.difference))}."
+            )
+    yield from sentences[:MOST_OF_A_KIND]
+    if len(sentences) > MOST_OF_A_KIND:
+        yield f"The other {len(sentences) - MOST_OF_A_KIND} scenes are in the tests below."
+
+
+def _factors(design: Design, effects: pd.DataFrame, metric: str) -> Iterator[str]:
+    finals = [sample for sample in design.samples if sample.final]
+    for factor in design.factors:
+        for method in list(design.method_factors)[:MOST_OF_A_KIND]:
+            lines = lines_along(factor, [sample for sample in finals if sample.method == method])
+            if not lines:
+                continue
+            levels = [sample.levels[factor] for sample in max(lines, key=len)]
+            full = [line for line in lines if [s.levels[factor] for s in line] == levels]
+            means = np.mean([[_mean(design, s, metric) for s in line] for line in full], 0)
+            if np.isnan(means).any():
+                continue
+            first, last, steps = 0, len(means) - 1, np.diff(means)
+            if (steps < 0).all() or (steps > 0).all():
+                verb = "falls" if steps[0] < 0 else "rises"
+            else:
+                verb, first, last = "ranges", means.argmin(), means.argmax()
+            ends = [f"{amount(means[k], metric)} at {factor}={level_text(levels[k])}" for k in (first, last)]
+            test = effects[(effects["effect"] == factor) & (effects["method"] == method)]
+            verdict = "".join(
+                f"; {'the effect is real' if p < LEVEL else 'this could be chance'} ({p_text(p)})"
+                for p in test["p"]
+            )
+            averaged = ", averaged over the other factors" if len(full) > 1 else ""
+            yield f"For {method}, {label(metric)} {verb} from {ends[0]} to {ends[1]}{averaged}{verdict}."
+    for effect in effects[effects["method"] == "all"].itertuples():
+        real = "matters" if effect.p < LEVEL else "shows no effect beyond chance"
+        yield f"Over all methods, {effect.effect} {real} ({p_text(effect.p)})."
+
+
+def _stages(tests: pd.DataFrame, metric: str) -> Iterator[str]:
+    for (method, a, b), cells in tests.groupby(["method", "a", "b"], sort=False):
+        change = f"In {method}, going from stage {a} to stage {b} changes {label(metric)} by"
+        if len(cells) == 1:
+            test = next(cells.itertuples())
+            yield f"{change} {amount(test.difference, metric, '+')}, {_verdict(test, 1)}."
+        else:
+            least, most = (amount(x, metric, "+") for x in cells["difference"].agg(["min", "max"]))
+            real = int((cells["p_holm"] < LEVEL).sum())
+            yield f"{change} {least} to {most}; the difference is real in {real} of {len(cells)} cells."

@@ -1,0 +1,76 @@
+"""The mean of each cell and stage, with what is missing from it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gpusep.analysis.labels import level_text
+from gpusep.analysis.stats.design import Design, StageScores, design_of
+
+PRINTED_ROWS = 120
+
+
+def summarise(table: pd.DataFrame | Design, metrics: str | Sequence[str] | None = None) -> pd.DataFrame:
+    """One row for each cell, stage and metric: the mean over mixtures and its 95% interval.
+
+    The interval allows for mixtures sharing talkers and layouts. ``failed`` mixtures, ``missing``
+    outputs and otherwise ``unscored`` outputs are not in the mean, and are counted beside it.
+    """
+    from gpusep.analysis.stats.clustered import estimate_mean  # keeps SciPy out of a run's start-up
+
+    design, rows = design_of(table), []
+    columns = design.columns_of(metrics)
+    for sample in design.samples:
+        found = estimate_mean(sample.scores[:, columns], list(sample.groups.values()))
+        for column, n, mean, margin in zip(columns, found.n, found.mean, found.margin, strict=True):
+            if n or sample.failed or sample.missing:
+                rows.append(
+                    {
+                        **_described(design, sample),
+                        "metric": design.metrics[column],
+                        "mean": mean,
+                        "low": mean - margin,
+                        "high": mean + margin,
+                        "mixtures": int(n),
+                        "failed": sample.failed,
+                        "missing": sample.missing,
+                        "unscored": sample.unscored[column],
+                        "final": sample.final,
+                        "cell": sample.cell,
+                    }
+                )
+    return pd.DataFrame(rows)
+
+
+def wide_means(table: pd.DataFrame | Design) -> pd.DataFrame:
+    """One row for each cell and stage, with a column for each metric."""
+    design, rows = design_of(table), []
+    for sample in design.samples:
+        counts = np.isfinite(sample.scores).sum(0)
+        means = np.nansum(sample.scores, 0) / np.where(counts, counts, np.nan)
+        levels = {
+            name: level_text(sample.levels[name]) if name in sample.levels else "" for name in design.factors
+        }
+        rows.append(
+            _described(design, sample)
+            | levels
+            | dict(zip(design.metrics, means, strict=True))
+            | {"mixtures": len(sample.mixtures), "failed": sample.failed, "missing": sample.missing}
+            | {"unscored": sample.unscored.max(initial=0)}
+        )
+    means = pd.DataFrame(rows)
+    return means if means["unscored"].any() else means.drop(columns="unscored")
+
+
+def printed_means(table: pd.DataFrame | Design) -> str:
+    means = wide_means(table)
+    text = means[:PRINTED_ROWS].to_string(
+        index=False, na_rep="-", float_format="{:.2f}".format, formatters={"seconds": "{:.4f}".format}
+    )
+    return text + (f"\n... and {len(means) - PRINTED_ROWS} more rows" if len(means) > PRINTED_ROWS else "")
+
+
+def _described(design: Design, sample: StageScores) -> dict[str, object]:
+    levels = {name: sample.levels.get(name) for name in design.factors}
+    return {"method": sample.method, **levels, "stage": sample.stage}

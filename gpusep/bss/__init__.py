@@ -1,0 +1,1 @@
+"""The steps of blind source separation that methods are made of."""

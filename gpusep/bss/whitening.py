@@ -1,0 +1,48 @@
+"""Decorrelating the channels of each bin, and reducing them to as many as there are sources.
+
+Closely spaced microphones make the low bins nearly singular, so the matrices are found in double
+precision. The whitened spectra are then well conditioned, and single precision serves for the rest.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+
+from gpusep.bss.scaling import rescaled
+from gpusep.dsp.elementwise import peak
+from gpusep.dsp.linalg import adjoint, eigh, inverse, inverse_cholesky, loaded, matmul, transform
+from gpusep.dsp.outer import covariance
+
+FLOOR = 1e-13  # of a bin's power: below this lies the rounding noise of single-precision spectra
+
+
+@dataclass(frozen=True)
+class Whitened:
+    Z: Tensor  # V X, (batch, source, freq, frame)
+    V: Tensor  # (batch, source, channel, freq)
+    back: Tensor  # V⁺, which takes whitened vectors back to the microphones
+
+    @classmethod
+    def of(cls, X: Tensor, sources: int) -> Self:
+        R = loaded(covariance(X, precise=True), FLOOR)
+        if sources < X.shape[1]:
+            values, vectors = eigh(R)
+            V = adjoint(vectors[:, :, :sources]) * values[:, :sources, None].rsqrt()
+        else:
+            V = inverse_cholesky(R)
+        back = matmul(R, adjoint(V))
+        return cls(transform(V.to(X.dtype), X), V, back)
+
+    def mixing(self, B_inverse: Tensor) -> Tensor:
+        """``(batch, channel, source, freq)`` at the microphones, from its whitened counterpart."""
+        return matmul(self.back.to(B_inverse.dtype), B_inverse)
+
+    def start(self) -> Tensor:
+        """The unmixing matrix whose outputs are the first microphones themselves."""
+        W = self.back[:, : self.Z.shape[1]]
+        return (W / peak(W.real.flatten(1))[..., None, None]).to(self.Z.dtype)
+
+    def outputs(self, B: Tensor, mics: tuple[int, ...]) -> Tensor:
+        """``B z``, each output as its microphone hears it."""
+        return transform(rescaled(B, self.mixing(inverse(B)), mics), self.Z)

@@ -1,0 +1,62 @@
+"""CSV files that people edit or open in a spreadsheet."""
+
+import csv
+import io
+import unicodedata
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+from charset_normalizer import from_bytes
+
+from gpusep.errors import InputError
+from gpusep.io.files import atomically
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+FORMULA = r"\s*[=+\-@]"
+
+
+class NoHeaderError(InputError):
+    """The file is not the table that was looked for."""
+
+
+def read_rows(path: Path, columns: tuple[str, ...]) -> dict[int, dict[str, str]]:
+    """The named columns of each row that is not empty, by row number.
+
+    The header is the first row that names them all, in any letter case and with any separator.
+    """
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    text = str(from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best() or "")
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+        rows = enumerate(([cell.strip() for cell in row] for row in reader), start=1)
+        for _, header in rows:
+            names = [name.lower() for name in header]
+            if set(columns) <= set(names):
+                return {
+                    number: {name: (row + [""] * len(names))[names.index(name)] for name in columns}
+                    for number, row in rows
+                    if any(row) and row != header
+                }
+    raise NoHeaderError(f"{path} has no header row with the columns {', '.join(columns)}")
+
+
+def folded(name: str) -> str:
+    """One spelling for a name, whatever its letter case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    table = table.copy(deep=False)
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        text = table[name].astype("string")
+        table[name] = text.mask(text.str.match(FORMULA, na=False), "'" + text)
+    return table
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    with atomically(path) as partial:
+        pyarrow.csv.write_csv(pa.Table.from_pandas(as_text(table), preserve_index=False), partial)

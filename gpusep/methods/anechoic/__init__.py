@@ -1,0 +1,1 @@
+"""Methods that take each path for one attenuation and one delay."""

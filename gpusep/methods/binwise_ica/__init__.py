@@ -1,0 +1,1 @@
+"""ICA in each frequency bin alone, with the bins put in order afterwards."""

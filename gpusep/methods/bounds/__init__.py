@@ -1,0 +1,1 @@
+"""Not separators, but what they are measured against: doing nothing, and knowing the truth."""

@@ -1,0 +1,61 @@
+"""Upper bounds for masking methods: masks made from the true sources, at microphone 0."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from gpusep.dsp.elementwise import nonzero, power
+from gpusep.dsp.masks import ideal_binary_mask
+from gpusep.errors import InputError
+from gpusep.methods.base import MaskingMethod
+from gpusep.methods.mixture_batch import MixtureBatch, Stage
+from gpusep.runtime.chunks import in_chunks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Oracle(MaskingMethod):
+    sees_truth = True
+    min_channels = 1
+    needs_a_channel_per_source = False
+
+    @abstractmethod
+    def mask(self, S: Tensor) -> Tensor: ...
+
+    def takes_spectra(self) -> bool:
+        return True  # microphone 0 hears the same under either way of mixing
+
+    def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
+        if mixture.images is None:
+            raise InputError(f"{self.name} needs the true sources: pass images=, or run a study")
+        stft = self.stft(mixture.sample_rate)
+
+        def of_chunk(x: Tensor, s: Tensor) -> tuple[Tensor, ...]:
+            mask = self.mask(stft.forward(s))
+            return stft.inverse(mask * stft.forward(x), mixture.length), mask
+
+        estimate, mask = in_chunks(
+            of_chunk,
+            mixture.waveform[:, :1],
+            mixture.images[:, :, 0],
+            item_bytes=16 * mixture.sources * stft.units(mixture.length),
+        )
+        yield Stage("output", estimate, stft=stft, mask=mask)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OracleIbm(Oracle):
+    name = "oracle_ibm"
+
+    def mask(self, S: Tensor) -> Tensor:
+        return ideal_binary_mask(S)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OracleWiener(Oracle):
+    name = "oracle_wiener"
+
+    def mask(self, S: Tensor) -> Tensor:
+        own = power(S.mT)
+        return (own / nonzero(own.sum(1, keepdim=True))).mT

@@ -1,0 +1,1 @@
+"""Independent vector analysis: a source model ties the bins together."""

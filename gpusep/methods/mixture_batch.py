@@ -1,0 +1,78 @@
+"""What goes into a method and what comes out."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from gpusep.dsp.elementwise import peak
+from gpusep.dsp.stft import Stft
+from gpusep.runtime.devices import clock
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One named result of a method."""
+
+    name: str
+    estimate: Tensor  # (batch, source, sample), at the level of MixtureBatch.waveform
+    mics: tuple[int, ...] | None = None  # where each output is heard; microphone 0 if None
+    stft: Stft | None = None  # of the mask, and of the ideal mask that it is judged by
+    mask: Tensor | None = None  # (batch, source, freq, frame); boolean if binary
+    unscaled: Tensor | None = None  # the outputs of W itself, where its scale has a meaning
+    details: dict[str, Tensor] = field(default_factory=dict)  # (batch,) or (batch, source) columns
+
+
+class StepCache:
+    """The latest result of each step on one batch, for the next cell of a sweep to reuse."""
+
+    def __init__(self) -> None:
+        self.latest: dict[str, tuple[Hashable, Any, float]] = {}
+        self.seconds_saved = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureBatch:
+    """A batch of recordings, each scaled to a peak of 1 so that no method depends on gain."""
+
+    waveform: Tensor  # (batch, channel, sample), float32
+    level: Tensor  # (batch, 1, 1): what each recording was divided by
+    sample_rate: int
+    sources: int
+    spectra: Tensor | None = None  # given where mixing was done bin by bin
+    images: Tensor | None = None  # (batch, source, channel, sample), given to oracles alone
+    names: Sequence[tuple[str, ...]] = ()  # what each mixture's files may be called
+    history: Hashable = None  # what has been done to the waveform
+    cache: StepCache = field(default_factory=StepCache)
+
+    @classmethod
+    def of(cls, recordings: Tensor, sample_rate: int, sources: int, **rest: Any) -> Self:
+        level = peak(recordings, (-2, -1))
+        return cls((recordings / level).to(torch.float32), level, sample_rate, sources, **rest)
+
+    def with_images(self, images: Tensor) -> Self:
+        return replace(self, images=(images / self.level.unsqueeze(1)).float())
+
+    @property
+    def length(self) -> int:
+        return self.waveform.shape[-1]
+
+    def reuse(self, step: str, options: Hashable, compute: Callable[[], T]) -> T:
+        """``compute()``, unless this step was last run with these very options."""
+        cache, key = self.cache, (self.history, options)
+        if step in cache.latest and cache.latest[step][0] == key:
+            cache.seconds_saved += cache.latest[step][2]
+        else:
+            cache.latest.pop(step, None)
+            start = self.clock()
+            result = compute()
+            cache.latest[step] = key, result, self.clock() - start
+        return cache.latest[step][1]
+
+    def clock(self) -> float:
+        """Seconds, on a clock that charges a reused step what it first cost."""
+        return clock(self.waveform.device) + self.cache.seconds_saved

@@ -1,0 +1,1 @@
+"""Each talker has a spatial covariance, so talkers may outnumber microphones."""

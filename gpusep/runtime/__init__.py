@@ -1,0 +1,1 @@
+"""Where and how work runs: devices, chunks, iteration and memory."""
