@@ -8,5 +8,5 @@ defaults:
   - method: multistage
   - experiment@_global_: null
 
-# The folder of an ebs_train run, for ebs_test to take its p from.
+# The folder of a training run, for methods to take their tuned options from.
 training: null

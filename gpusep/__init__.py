@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from gpusep.api import separate as separate
     from gpusep.errors import InputError as InputError
     from gpusep.experiment.study import study as study
-    from gpusep.methods.user import batched as batched
+    from gpusep.io.usercode.code import batched as batched
+    from gpusep.metrics.user import metric as metric
     from gpusep.store.table import load_results as load_results
     from gpusep.testing import check_method as check_method
 
@@ -26,7 +27,8 @@ _HOMES = {
     "separate": "api",
     "score": "api",
     "list_methods": "api",
-    "batched": "methods.user",
+    "batched": "io.usercode.code",
+    "metric": "metrics.user",
     "check_method": "testing",
     "study": "experiment.study",
     "load_results": "store.table",

@@ -14,16 +14,18 @@ from gpusep.io.arrays import Signal, as_tensor, like
 from gpusep.methods.base import Method
 from gpusep.methods.long_recordings import SHORTEST_PIECE_SECONDS, in_pieces
 from gpusep.methods.mixture_batch import MixtureBatch
+from gpusep.methods.pipeline import Pipeline
 from gpusep.methods.registry import method_classes
 from gpusep.methods.user import method_from
-from gpusep.metrics.scorer import Match, Metric, Truth
+from gpusep.metrics.declaration import Metric
+from gpusep.metrics.scorer import Match, Truth
 from gpusep.metrics.user import metric_from
 from gpusep.options import MAX_CHANNELS, MAX_SOURCES, RecordingSetup, SampleRate, Sources, checked
 from gpusep.runtime.chunks import Tensors, in_chunks
 from gpusep.runtime.precision import computing
 
 MAX_SAMPLES = 2**30  # of one recording: three hours of 48 kHz stereo
-PIECE_VALUES = 2**25  # see Method.size; about 90 s of 48 kHz stereo for auxiva
+PIECE_VALUES = 2**25  # see Footprint; about 90 s of 48 kHz stereo for auxiva
 BYTES_AT_ONCE = 2**24  # of input, scaled up for a GPU, so that memory does not grow with the batch
 
 
@@ -57,13 +59,13 @@ def separate(
     """
     x = as_tensor("mixture", mixture, "channel", MAX_CHANNELS)
     channels, length = x.shape[-2:]
-    truth = []
-    if images is not None and method_from(method).sees_truth:
+    kind, truth = method_from(method), []
+    if images is not None and kind.sees_truth:
         s = as_tensor("images", images, "channel", MAX_CHANNELS).to(x.device)
         if s.ndim != x.ndim + 1 or (*s.shape[:-3], *s.shape[-2:]) != x.shape:
             raise InputError(f"images {tuple(s.shape)} do not fit the mixture {tuple(x.shape)}")
         sources, truth = s.shape[-3], [s.reshape(-1, *s.shape[-3:])]
-    chosen, setup, piece = prepared(method, options, sample_rate, channels, sources, length)
+    chosen, setup, piece = prepared(kind, options, sample_rate, channels, sources, length)
 
     def whole(recordings: Tensor, *truth: Tensor) -> Tensor:
         batch = MixtureBatch.of(recordings, setup.sample_rate, setup.sources)
@@ -74,34 +76,33 @@ def separate(
     with computing():
         flat = x.reshape(-1, channels, length)
         y = _in_parts(pieces if length > piece else whole, flat, *truth)
-    needed = 2 if chosen.counts_sources else min(channels, setup.sources)
-    if chosen.min_channels > 1 and (count := int((live_channels(flat) < needed).sum())):
+    needed = 2 if kind.counts_sources else min(channels, setup.sources)
+    if kind.min_channels > 1 and (count := int((live_channels(flat) < needed).sum())):
         why = "have silent or identical channels, which cannot tell their talkers apart"
         warnings.warn(f"{count} mixture(s) {why}", RuntimeWarning, stacklevel=2)
-    if sources is None and chosen.counts_sources:
+    if sources is None and kind.counts_sources:
         y = y[:, : max(1, int(y.any(-1).sum(-1).max()))]
     return like(mixture, y.reshape(*x.shape[:-2], -1, length))
 
 
 def prepared(
-    method: str | Callable[..., Any],
+    kind: type[Method],
     options: dict[str, Any],
     sample_rate: int,
     channels: int,
     sources: int | None,
     length: int,
-) -> tuple[Method, RecordingSetup, int]:
+) -> tuple[Pipeline, RecordingSetup, int]:
     """The method with its defaults filled in, and the most samples that it is given at once."""
-    chosen = method_from(method).build(options)
+    chosen = Pipeline.build(kind, options)
     if sources is None:
-        sources = MAX_SOURCES if chosen.counts_sources else channels
+        sources = MAX_SOURCES if kind.counts_sources else channels
     rate = checked("sample_rate", sample_rate, SampleRate)
     setup = RecordingSetup(rate, channels, checked("sources", sources, Sources))
     chosen = chosen.resolve(setup)
     piece = length
-    if chosen.works_in_pieces:
-        fits = length * PIECE_VALUES // chosen.size(setup, length)
-        piece = min(length, max(fits, SHORTEST_PIECE_SECONDS * rate))
+    if kind.footprint.is_known and not (kind.counts_sources or kind.sees_truth):
+        piece = min(length, max(chosen.longest(setup, length, PIECE_VALUES), SHORTEST_PIECE_SECONDS * rate))
     chosen.check_length(setup, piece)
     if channels * length > MAX_SAMPLES:
         raise InputError(
@@ -146,13 +147,20 @@ def score(
         if signals[2].shape != s[..., :1, :].shape:
             raise InputError(f"mixture must be {tuple(s[..., 0, :].shape)}, got {tuple(mixture.shape)}")
 
+    raised: dict[str, None] = {}
+
     def of_chunk(s: Tensor, y: Tensor, x: Tensor | None = None) -> tuple[Tensor, ...]:
         match = Match(Truth(s.unsqueeze(2), x, rate), y)
-        return (match.order, match.silent_reference, match.silent_estimate, *match.scores(chosen).values())
+        scores = match.scores(chosen)
+        for code, errors in match.raised.items():
+            raised.update(dict.fromkeys(f"{code.name} raised {error}" for error in errors.values()))
+        return match.order, match.silent_reference, match.silent_estimate, *scores.values()
 
     with computing():
         flat = [signal.reshape(-1, *signal.shape[-2:]) for signal in signals]
         found, no_reference, no_estimate, *values = _in_parts(of_chunk, *flat)
+    for complaint in raised:
+        warnings.warn(complaint, RuntimeWarning, stacklevel=2)
     _warn_of_nans(chosen, values, no_reference, no_estimate)
     named = {metric.name: value for metric, value in zip(chosen, values, strict=True)}
     named |= {"order": found} if order else {}

@@ -17,6 +17,8 @@ from gpusep.errors import InputError, unknown
 MAX_CHANNELS = 16
 MAX_SOURCES = 8
 MAX_NFFT = 65_536
+# The default of an option that `resolve` works out. Its field has the type that it then holds.
+DERIVED: Any = None
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,28 @@ Spacing = Annotated[float, Range(0.001, 10, "metres")]
 @dataclass(frozen=True, kw_only=True)
 class Options:
     group: ClassVar[str] = ""  # the prefix of these options on the command line
+    # Cells are named by how they differ from the first defaults. When a default changes, the old one
+    # goes here.
+    first_defaults: ClassVar[dict[str, Any]] = {}
+    # The options that have an effect only while others have these values.
+    only_with: ClassVar[dict[str, dict[str, Any]]] = {}
+    # The options that only say where inputs are. Cells name those by their contents.
+    locations: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         hints = _hints(type(self))  # type: ignore[arg-type]
-        for name in (field.name for field in fields(self)):
-            object.__setattr__(self, name, checked(self.key(name), getattr(self, name), hints[name]))
+        for field in fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if not (value is None and field.default is None):
+                object.__setattr__(self, name, checked(self.key(name), value, hints[name]))
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {field.name: field.default for field in fields(cls)}
 
     @classmethod
     def names(cls) -> list[str]:
-        return [field.name for field in fields(cls)]
+        return list(cls.defaults())
 
     @classmethod
     def key(cls, name: str) -> str:
@@ -65,8 +80,16 @@ class Options:
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names()}
 
+    def unused(self) -> list[str]:
+        """The options that have no effect, given the values of the others."""
+        return [
+            name
+            for name, needed in self.only_with.items()
+            if any(getattr(self, other) != value for other, value in needed.items())
+        ]
+
     def defaulting(self, **defaults: Any) -> Self:
-        """A copy in which each of these options that is still ``None`` takes the given value."""
+        """A copy in which each of these options that is still ``DERIVED`` takes the given value."""
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
 

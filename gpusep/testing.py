@@ -108,8 +108,9 @@ def check_method(method: str | Callable[..., Any], **options: Any) -> list[str]:
 
 
 def trial_of(method: str | Callable[..., Any], **options: Any) -> Trial:
-    known = {"spacing": SPACING} if "spacing" in method_from(method).names() else {}
-    spacing = 0 if method_from(method).counts_sources else SPACING  # it assumes one point
+    kind = method_from(method)
+    known = {"spacing": SPACING} if "spacing" in kind.names() else {}
+    spacing = 0 if kind.counts_sources else SPACING  # it assumes one point
     return Trial(method, known | options, example_images(spacing))
 
 

@@ -49,6 +49,11 @@ class Ended:
         assert len(self.err.strip().splitlines()) == 1, self.err
         assert all(word in self.err for word in words), self.err
 
+    def failed(self, *words):
+        """Some of the work failed, and the last line sums it up in these words."""
+        assert self.status == 1
+        assert all(word in self.err.splitlines()[-1] for word in words), self.err
+
     def ok(self):
         assert self.status == 0, self.err
         return self.out

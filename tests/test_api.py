@@ -96,10 +96,7 @@ def run_without(modules, code):
 
 
 def test_separating_and_scoring_need_only_torch():
-    absent = (
-        "hydra omegaconf soundfile soxr pyroomacoustics pandas pyarrow "
-        "scipy platformdirs cloudpickle filelock"
-    )
+    absent = "hydra omegaconf soundfile soxr pyroomacoustics pandas pyarrow scipy platformdirs filelock"
     code = (
         "import gpusep, torch; x = torch.randn(2, 9000); gpusep.score(x, "
         "gpusep.separate(x, 8000), 8000, ['sdr', 'stoi'])"

@@ -12,12 +12,14 @@ import gpusep
 from gpusep import testing
 from gpusep.dsp.fft import irfft_
 from gpusep.methods.mixture_batch import MixtureBatch
+from gpusep.methods.pipeline import Pipeline
 from gpusep.methods.registry import method_class
-from gpusep.metrics.registry import METRICS
+from gpusep.metrics.registry import built_in_metrics
 from gpusep.metrics.scorer import Match, Truth
 from gpusep.options import RecordingSetup
 from gpusep.runtime.iterate import iterate
 
+METRICS = built_in_metrics()
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
 ON_DEVICE = [name for name in METRICS if name != "pesq"]
 
@@ -107,7 +109,7 @@ def test_bss_eval_agrees_with_the_cpu_at_every_block_size(batch):
 @pytest.mark.parametrize("scene", ["room", "anechoic"])
 def test_a_study_that_runs_out_of_memory_gives_the_table_of_the_cpu(scene, tmp_path):
     pytest.importorskip("pyroomacoustics")
-    from gpusep.store.folder import read_shard
+    from gpusep.store.shard import read_shard
 
     sweep = {"method": ["multistage", "auxiva"]}
     settings = {"scene": scene, "scene.noise_db": -30, "scene.duration": 2, "metrics": ["sdr", "stoi"]}
@@ -120,7 +122,7 @@ def test_a_study_that_runs_out_of_memory_gives_the_table_of_the_cpu(scene, tmp_p
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     shard = read_shard(min(tmp_path.glob("cells/*/*.parquet")))
-    assert shard.provenance.environment["batch_size"] < 250
+    assert shard.environment["batch_size"] < 250
     assert len(found) == 300 * 4 * 2 and (found["status"] == "ok").all()
     first = found.query("mixture < 4").reset_index(drop=True)
     error = (first[["sdr", "stoi"]] - expected[["sdr", "stoi"]]).abs()
@@ -149,7 +151,9 @@ def test_scores_agree_with_the_cpu_even_with_tf32():
 def test_methods_stay_on_the_device_and_read_nothing_back(name, channels):
     kind, images = method_class(name), torch.empty(2, channels, channels, 4000, device="meta")
     few = {option: 2 for option in ("iterations", "refinements", "rounds") if option in kind.names()}
-    method = kind(wpe=channels == 2, **few).resolve(RecordingSetup(8000, channels, channels, 0.02))
+    method = Pipeline.build(kind, {"wpe": channels == 2, **few}).resolve(
+        RecordingSetup(8000, channels, channels, 0.02)
+    )
     mixture = MixtureBatch.of(images.sum(1), 8000, channels).with_images(images)
     # EBS asks once, before it iterates, how many bins were selected.
     with torch.fx.experimental._config.patch(meta_nonzero_assume_all_nonzero=name == "ebs"):
@@ -159,6 +163,6 @@ def test_methods_stay_on_the_device_and_read_nothing_back(name, channels):
 def test_scores_stay_on_the_device_and_read_nothing_back():
     images = torch.empty(2, 2, 2, 8000, device="meta")
     mixture = MixtureBatch.of(images.sum(1), 8000, 2)
-    _, stage, _ = method_class("multistage")(iterations=1).resolve(RecordingSetup(8000, 2, 2))(mixture)
+    _, stage, _ = method_class("multistage")(iterations=1).resolve(RecordingSetup(8000, 2, 2)).stages(mixture)
     match = Match(Truth(images, mixture.waveform, 8000), stage.estimate, stage.mics, stage.stft, stage.mask)
     assert all(values.is_meta for values in match.scores([METRICS[name] for name in ON_DEVICE]).values())

@@ -6,8 +6,6 @@ defaults:
 
 speech:
   split: test
-method:
-  energy_percent: ${best_energy_percent:${training},${scene.sources},${scene.mixing}}
 metrics: [sdr, pesq]
 hydra:
   mode: MULTIRUN

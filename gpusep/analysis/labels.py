@@ -1,27 +1,12 @@
-"""How metrics, factors and their levels are written for a reader."""
+"""How scores, factors and their levels are written for a reader."""
 
 from collections.abc import Iterable
 from typing import Any
 
-# column: (name, unit)
+from gpusep.metrics.declaration import Measure
+
+# option: (name, unit)
 LABELS = {
-    "sdr": ("SDR", "dB"),
-    "sir": ("SIR", "dB"),
-    "sar": ("SAR", "dB"),
-    "si_sdr": ("SI-SDR", "dB"),
-    "sdr_gain": ("SDR gain", "dB"),
-    "snr_in": ("input SNR", "dB"),
-    "snr_out": ("output SNR", "dB"),
-    "delta_snr": ("ΔSNR", "dB"),
-    "pel": ("PEL", "%"),
-    "pnr": ("PNR", "%"),
-    "pesq": ("PESQ", ""),
-    "stoi": ("STOI", ""),
-    "estoi": ("ESTOI", ""),
-    "musical_noise": ("musical noise", ""),
-    "mos": ("MOS", ""),
-    "sqc": ("SQC", ""),
-    "seconds": ("time per mixture", "s"),
     "rt60": ("RT60", "s"),
     "noise_db": ("noise level", "dB"),
     "window_length": ("window length", "samples"),
@@ -30,21 +15,18 @@ LABELS = {
     "sources": ("talkers", ""),
     "energy_percent": ("p", "% of energy"),
 }
-LOWER_IS_BETTER = ("pel", "pnr", "musical_noise", "seconds")
 
 
-def label(column: str) -> str:
-    return LABELS.get(column, (column, ""))[0]
+def option_measure(column: str) -> Measure:
+    return Measure(column, *LABELS.get(column, (column, "")))
 
 
-def axis_label(column: str) -> str:
-    name, unit = LABELS.get(column, (column, ""))
-    return f"{name} ({unit})" if unit else name
+def axis_label(measure: Measure) -> str:
+    return f"{measure.label} ({measure.unit})" if measure.unit else measure.label
 
 
-def amount(value: float, metric: str, sign: str = "") -> str:
-    unit = LABELS.get(metric, ("", ""))[1]
-    return f"{value:{sign}{'.2f' if unit in ('dB', '%') else '.3g'}} {unit}".strip()
+def amount(value: float, measure: Measure, sign: str = "") -> str:
+    return f"{value:{sign}{'.2f' if measure.unit in ('dB', '%') else '.3g'}} {measure.unit}".strip()
 
 
 def p_text(p: float) -> str:

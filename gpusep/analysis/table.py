@@ -1,6 +1,6 @@
 """A table of the report, as CSV, as LaTeX and as text for the page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,7 @@ from gpusep.io.spreadsheet import write_csv
 
 MOST_SHOWN = 300
 P_VALUES = ("p", "p_holm", "p_paired")
-FORMATS = {
-    "seconds": ".3g",
-    "peak_memory_mb": ".0f",
-    "f_crit": ".3f",
-    "stoi": ".3f",
-    "estoi": ".3f",
-    "musical_noise": ".3f",
-}
+FORMATS = {"peak_memory_mb": ".0f", "f_crit": ".3f"}
 LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}
@@ -35,7 +28,7 @@ class Table:
     about: str
     shown: pd.DataFrame
     whole: pd.DataFrame | None = None  # for the CSV file, where that holds more
-    levels: tuple[str, ...] = ()  # columns to print as they were typed
+    formats: dict[str, str] = field(default_factory=dict)  # of columns of numbers
 
     @cached_property
     def text(self) -> pd.DataFrame:
@@ -60,7 +53,7 @@ class Table:
             return str(value)
         if column in P_VALUES:
             return "<0.001" if value < 0.001 else f"{value:.3f}"
-        return format(value, "g" if column in self.levels else FORMATS.get(column, ".2f"))
+        return format(value, self.formats.get(column) or FORMATS.get(column, ".2f"))
 
 
 def _escaped(text: str) -> str:

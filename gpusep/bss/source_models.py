@@ -47,5 +47,16 @@ class Nmf(NamedTuple):
         return self._replace(activations=multiplied(self.activations, W @ over, W @ under))
 
 
+def unit_weight(variance: Tensor) -> Tensor:
+    """``1 / variance`` of each unit, made in place."""
+    return variance.add_(FLOOR).reciprocal_()
+
+
+def gradient_parts(power: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    """The negative and positive parts of the Itakura-Saito divergence's gradient by ``variance``."""
+    weight = unit_weight(variance)
+    return (power * weight).mul_(weight), weight
+
+
 def multiplied(values: Tensor, over: Tensor, under: Tensor) -> Tensor:
     return (values * (over.clamp_min_(0) / under.clamp_min_(1e-30)).sqrt_()).clamp_min_(1e-10)

@@ -6,7 +6,6 @@ Hydra composes once for each choice of groups; the values of a sweep are then se
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import MISSING, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,14 +21,14 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 import gpusep
+from gpusep.analysis.papers import trained_options
 from gpusep.cli.overrides import parse
 from gpusep.errors import InputError, one_line, unknown
 from gpusep.experiment.cell import RunOptions
-from gpusep.experiment.exchange import Estimates
-from gpusep.experiment.specs import GROUPS, combinations, kind_of
-from gpusep.io import usercode
+from gpusep.experiment.estimates import Estimates
+from gpusep.experiment.specs import GROUPS, combinations, kind_of, option_defaults
+from gpusep.io.usercode.code import names_a_file
 from gpusep.methods.registry import method_classes
-from gpusep.options import Options
 from gpusep.scenes.registry import SCENES
 from gpusep.scenes.speech import SPEECH
 
@@ -43,6 +42,7 @@ class Sweep:
     def __init__(self, arguments: Namespace) -> None:
         self.multirun = arguments.multirun
         self.for_hydra = [o for o in arguments.overrides if o.lstrip("+~").startswith(("hydra.", "hydra/"))]
+        self.notes: list[str] = []
         self.choices: dict[str, list[Any]] = {}
         for key, values in map(parse, (o for o in arguments.overrides if o not in self.for_hydra)):
             self.choices[key] = values
@@ -51,7 +51,14 @@ class Sweep:
         self.experiments = self.choices.pop("experiment", [None])
 
     def specs(self) -> list[dict[str, Any]]:
-        return [spec for experiment in self.experiments for spec in self._specs_of(experiment)]
+        specs = [spec for experiment in self.experiments for spec in self._specs_of(experiment)]
+        folders, tables = [spec.pop("training") for spec in specs], cache(gpusep.load_results)
+        trained = [
+            trained_options(tables(f), spec) if f else {} for f, spec in zip(folders, specs, strict=True)
+        ]
+        if any(folders) and not any(trained):
+            self.notes.append("training has no effect: these methods take no option from it.")
+        return [spec | options for spec, options in zip(specs, trained, strict=True)]
 
     def hydra_config(self, out: Path) -> DictConfig:
         """What a launcher needs, with Hydra's own folders inside ``out``."""
@@ -67,12 +74,11 @@ class Sweep:
 
         for chosen in combinations(choices):
             groups = tuple((key, str(chosen.pop(key))) for key in GROUPS if key in chosen)
-            spec = _interpolated(self._base(experiment, groups) | chosen)
-            yield {key: value for key, value in spec.items() if key != "training"}
+            yield _interpolated(self._base(experiment, groups) | chosen)
 
     @cache  # noqa: B019 (a Sweep lives as long as the program)
     def _base(self, experiment: str | None, groups: tuple[tuple[str, str], ...]) -> dict[str, Any]:
-        own = {key: name for key, name in groups if key == "method" and usercode.names_a_file(name)}
+        own = {key: name for key, name in groups if key == "method" and names_a_file(name)}
         overrides = (f"{key}={'user' if key in own else quoted(name)}" for key, name in groups)
         config: Any = OmegaConf.to_container(self._compose(experiment, *overrides))
         del config["hydra"]
@@ -103,23 +109,17 @@ class Sweep:
 @contextmanager
 def hydra_started() -> Iterator[None]:
     store = ConfigStore.instance()
-    store.store("run_options", _defaults(RunOptions))
+    store.store("run_options", RunOptions.defaults())
     store.store("user", {"name": None}, group="method")
     for kinds in (SCENES, SPEECH, method_classes() | {Estimates.name: Estimates}):
         for name, kind in kinds.items():
-            store.store(name, {"name": name, **_defaults(kind)}, group=kind.group)
-    _best_energy_percent.cache_clear()
-    OmegaConf.register_new_resolver("best_energy_percent", _best_energy_percent, replace=True)
+            store.store(name, {"name": name, **option_defaults(kind)}, group=kind.group)
     with initialize_config_dir(str(CONF), job_name="gpusep", version_base="1.3"):
         yield
 
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
-
-
-def _defaults(kind: type[Options]) -> dict[str, Any]:
-    return {field.name: field.default for field in fields(kind) if field.default is not MISSING}
 
 
 def _interpolated(spec: dict[str, Any]) -> dict[str, Any]:
@@ -135,11 +135,3 @@ def _interpolated(spec: dict[str, Any]) -> dict[str, Any]:
         raise InputError(
             str(error).splitlines()[0].rpartition("while resolving interpolation: ")[2]
         ) from error
-
-
-@cache
-def _best_energy_percent(training: str | None, sources: int, mixing: str) -> float | None:
-    """EBS's test phase: the p that the training run chose, or the paper's if there is none."""
-    from gpusep.analysis.papers.ebs_training import best_energy_percent
-
-    return best_energy_percent(gpusep.load_results(training), sources, mixing) if training else None

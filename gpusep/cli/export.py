@@ -5,9 +5,8 @@ from pathlib import Path
 
 from gpusep.cli.compose import Sweep, hydra_started
 from gpusep.errors import InputError
-from gpusep.experiment.exchange import export_batch
-from gpusep.experiment.plan import check_inputs
-from gpusep.experiment.runner import batches
+from gpusep.experiment.exchange import export
+from gpusep.experiment.inputs import check_inputs
 from gpusep.experiment.specs import build_cells
 
 
@@ -24,7 +23,6 @@ def main(arguments: Namespace) -> int:
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is not an empty folder: export overwrites nothing")
     print(*check_inputs([cell]), sep="\n")
-    for batch in batches(cell, [range(cell.mixtures)], size=8):
-        export_batch(batch, cell.scene.setup().sample_rate, out)
+    export(cell, out)
     print(f"Wrote {cell.mixtures} mixtures to {out / 'mix'}, and their sources beside it.")
     return 0

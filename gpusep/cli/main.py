@@ -20,8 +20,8 @@ examples:
   gpusep run experiment=window
 
 keys: experiment, scene, scene.*, speech, speech.*, method, method.*, metrics, reference,
-mixtures, seed, device, batch_size, shard_size, examples, verify, retry, out, hydra/launcher.
---cfg job prints every option of the chosen scene and method."""
+mixtures, seed, device, batch_size, shard_size, examples, keep_audio, verify, retry, out,
+hydra/launcher. --cfg job prints every option of the chosen scene and method."""
 
 
 def parser() -> argparse.ArgumentParser:
@@ -93,11 +93,13 @@ def run_command(argv: Sequence[str], load: Callable[[str], ModuleType] = import_
 
 
 def _load_for_good(name: str) -> ModuleType:
-    """Looking for garbage among torch's objects takes a fifth of the time to start and to exit."""
-    gc.disable()
+    """Only in a process of our own, which may be tuned."""
+    gc.disable()  # looking for garbage among torch's objects takes a fifth of the time to start and exit
     module = import_module(name)
     gc.freeze()
     gc.enable()
+    if "torch" in sys.modules:
+        import_module("gpusep.runtime.memory").take_over_process()
     return module
 
 

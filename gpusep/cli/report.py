@@ -12,7 +12,7 @@ def main(arguments: Namespace) -> int:
     folder = ResultFolder(arguments.folder)
     gathered = gather(folder)
     report = write_report(folder, gathered, arguments.metric)
-    refresh_results(folder, gathered.table)
+    refresh_results(folder, gathered)
     print(printed_means(report.design), end="\n\n")
     if report.opinions is not None:
         print(report.opinions.to_string(index=False, float_format="{:.3g}".format), end="\n\n")

@@ -12,7 +12,8 @@ from tqdm import tqdm
 from gpusep.api import prepared, separate
 from gpusep.dsp.outer import live_channels
 from gpusep.errors import InputError, one_line
-from gpusep.io import audio
+from gpusep.io import audio, export_record
+from gpusep.methods.pipeline import Pipeline
 from gpusep.methods.user import method_from
 from gpusep.options import MAX_SOURCES
 from gpusep.runtime.devices import choose_device
@@ -22,9 +23,10 @@ HEADROOM = 0.99
 
 def main(arguments: Namespace) -> int:
     options = _options(arguments.set)
-    method_from(arguments.method).build(options)
+    Pipeline.build(method_from(arguments.method), options)
     device, failures = choose_device(arguments.device), 0
     taken = {file.resolve(): "is one of the inputs" for file in arguments.files}
+    done = []
     for file in dict.fromkeys(arguments.files):
         try:
             outputs = _separate_file(file, arguments, options, device, taken)
@@ -33,8 +35,10 @@ def main(arguments: Namespace) -> int:
             print(f"gpusep: {message if str(file) in message else f'{file}: {message}'}", file=sys.stderr)
             failures += 1
         else:
+            done.append(file.absolute())
             taken |= {path.resolve(): f"was just written from {file}" for path in outputs}
             print(f"{file}: {', '.join(map(str, outputs))}")
+    export_record.pass_on(done, arguments.out)
     return int(failures > 0)
 
 
@@ -62,7 +66,7 @@ def _separate_file(
     header = audio.inspect(file)
     outputs(min(arguments.sources or header.channels, MAX_SOURCES))
     prepared(
-        arguments.method,
+        method_from(arguments.method),
         options,
         header.sample_rate,
         max(2, header.channels),

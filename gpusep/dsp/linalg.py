@@ -62,37 +62,39 @@ def inverse(A: Tensor) -> Tensor:
         a, b, c, d = A.flatten(-3, -2).unbind(-2)
         adjugate = torch.stack([d, -b, -c, a], -2).unflatten(-2, (2, 2))
         return adjugate.mul_(reciprocal(a * d - b * c)[..., None, None, :])
-    return _eliminated(torch.cat([A, identity(A.shape[-2], A).expand_as(A)], -2))[0].nan_to_num(0, 0, 0)
-
-
-def _eliminated(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Gauss-Jordan elimination of ``[A B]`` with partial pivoting: ``A⁻¹ B``, and the pivots."""
-    pivots, size = [], rows.shape[-3]
-    for k in range(size):  # each step drops the column that it has cleared
-        best, rest = rows[..., k : k + 1, :, :], rows[..., k:, :, :]
-        if k < size - 1:
-            largest = power(rest[..., :1, :]).max(-3, keepdim=True).indices.expand_as(best)
-            displaced, best = best.clone(), rest.gather(-3, largest)
-            rest.scatter_(-3, largest, displaced)
-        pivots.append(best[..., 0, 0, :])
-        row = best[..., 1:, :] * reciprocal(best[..., :1, :])
-        rows = torch.addcmul(rows[..., 1:, :], rows[..., :1, :], row, value=-1)
-        rows[..., k : k + 1, :, :] = row
-    return rows, torch.stack(pivots, -2)
+    return _gauss_jordan(A, is_positive=False)[0].nan_to_num(0, 0, 0)
 
 
 def inverse_positive(R: Tensor) -> Tensor:
-    """``R⁻¹`` of positive definite matrices, which Gauss-Jordan elimination needs no pivots for."""
-    R = R.clone()
-    for k in range(R.shape[-2]):
-        pivot = R[..., k : k + 1, k, :].real.reciprocal()
-        column = R[..., :, k, :] * pivot
-        row = R[..., k, :, :].clone()
-        R.addcmul_(column.unsqueeze(-2), row.unsqueeze(-3), value=-1)
-        R[..., k, :, :] = row * pivot
-        R[..., :, k, :] = -column
-        R[..., k : k + 1, k, :] = pivot
-    return R
+    """``R⁻¹`` of positive definite matrices."""
+    return _gauss_jordan(R, is_positive=True)[0]
+
+
+def _gauss_jordan(A: Tensor, is_positive: bool) -> tuple[Tensor, list[Tensor]]:
+    """``A⁻¹``, and the reciprocals of the pivots. A positive definite matrix needs no rows exchanged."""
+    A, size = A.clone(), A.shape[-2]
+    exchanges, scales = [], []
+    for k in range(size):
+        if not is_positive and k < size - 1:
+            exchanges.append(power(A[..., k:, k : k + 1, :]).max(-3, keepdim=True).indices)
+            _exchange_with_first(A[..., k:, :, :], exchanges[k], dim=-3)
+        pivot = A[..., k : k + 1, k, :]
+        scales.append(scale := pivot.real.reciprocal() if is_positive else reciprocal(pivot))
+        column, row = A[..., :, k, :] * scale, A[..., k, :, :].clone()
+        A.addcmul_(column.unsqueeze(-2), row.unsqueeze(-3), value=-1)
+        A[..., k, :, :] = row * scale
+        A[..., :, k, :] = -column
+        A[..., k : k + 1, k, :] = scale
+    for k in reversed(range(len(exchanges))):  # what was done to the rows is undone on the columns
+        _exchange_with_first(A[..., :, k:, :], exchanges[k], dim=-2)
+    return A, scales
+
+
+def _exchange_with_first(A: Tensor, index: Tensor, dim: int) -> None:
+    first = A.narrow(dim, 0, 1)
+    displaced, chosen = first.clone(), A.gather(dim, index := index.expand_as(first))
+    A.scatter_(dim, index, displaced)
+    first.copy_(chosen)
 
 
 def pseudo_inverse(H: Tensor, loading: float | Tensor) -> Tensor:
@@ -117,7 +119,8 @@ def log_abs_det(A: Tensor) -> Tensor:
     if A.shape[-2] == 2:
         a, b, c, d = A.flatten(-3, -2).unbind(-2)
         return (a * d - b * c).abs().clamp_min(tiny(A)).log()
-    return _eliminated(A.clone())[1].abs().clamp_min(tiny(A)).log().sum(-2)
+    pivots = reciprocal(torch.cat(_gauss_jordan(A, is_positive=False)[1], -2))
+    return pivots.abs().clamp_min(tiny(A)).log().sum(-2)
 
 
 def inverse_cholesky(R: Tensor) -> Tensor:

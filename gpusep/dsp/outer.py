@@ -24,8 +24,12 @@ def pack(H: Tensor) -> Tensor:
 def unpack(packed: Tensor, scale: float = 1.0) -> Tensor:
     size = round(packed.shape[-2] ** 0.5)
     whole = packed.unflatten(-2, (size, size)).contiguous()
-    mirror = whole.transpose(-3, -2)
-    return torch.complex(whole + mirror, whole - mirror).mul_(scale / 2)
+    return _twice_hermitian(whole, whole.transpose(-3, -2)).mul_(scale / 2)
+
+
+def _twice_hermitian(packed: Tensor, transposed: Tensor) -> Tensor:
+    """The real part is symmetric and the imaginary part antisymmetric, which tells them apart."""
+    return torch.complex(packed + transposed, packed - transposed)
 
 
 def packed_outer(x: Tensor) -> Tensor:
@@ -39,7 +43,7 @@ def weighted_gram(A: Tensor, weight: Tensor) -> Tensor:
     """``Σ weight a aᴴ`` over the columns of ``A``, ``(..., row, column)``. Packed, it is half the work."""
     turned, plain = (torch.view_as_real(a).flatten(-2) for a in (A * (weight * (0.5 - 0.5j)), A))
     packed = turned @ plain.mT
-    return torch.complex(packed + packed.mT, packed - packed.mT)
+    return _twice_hermitian(packed, packed.mT)
 
 
 def covariance(X: Tensor, precise: bool = False) -> Tensor:

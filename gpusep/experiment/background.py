@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from gpusep.io.usercode.opened import OUR_THREADS
+
 BUSY_DEVICES = ("cpu",)  # which leave no core idle for the host
 T = TypeVar("T")
 
@@ -14,7 +16,7 @@ class BackgroundWorker:
     """Does one job at a time, in order, so that memory stays flat."""
 
     def __init__(self, device: torch.device) -> None:
-        self.thread = None if device.type in BUSY_DEVICES else ThreadPoolExecutor(1)
+        self.thread = None if device.type in BUSY_DEVICES else ThreadPoolExecutor(1, OUR_THREADS)
         self.job: Future[Any] | None = None
 
     def do(self, work: Callable[[], object]) -> None:

@@ -1,21 +1,25 @@
 """Separating and scoring one batch, for each of the cells that share it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
 from gpusep.errors import one_line
-from gpusep.experiment.cell import Cell
-from gpusep.experiment.exchange import clip_name
+from gpusep.experiment.estimates import clip_names
+from gpusep.experiment.kept_audio import as_arrays, read_stages
+from gpusep.experiment.plan import Job
 from gpusep.experiment.rows import Rows
-from gpusep.methods.mixture_batch import MixtureBatch, Stage
+from gpusep.methods.base import Stage
+from gpusep.methods.mixture_batch import MixtureBatch
+from gpusep.methods.pipeline import Pipeline
 from gpusep.metrics.scorer import Match, Truth
 from gpusep.runtime.memory import peak_megabytes, reset_peak
-from gpusep.scenes.anechoic import Anechoic
 from gpusep.scenes.scene import Batch, Scene
 from gpusep.store.examples import Example
 
@@ -25,7 +29,9 @@ DRAWN_BINS = 256
 @dataclass(frozen=True)
 class Outcome:
     rows: Sequence[Callable[[], pa.Table]]  # what is left to do for them needs only the host
-    examples: dict[int, Example]
+    examples: dict[int, Example] = field(default_factory=dict)
+    estimates: dict[int, dict[str, np.ndarray]] = field(default_factory=dict)
+    was_separated: bool = True  # and not read from kept estimates
 
 
 class Evaluation:
@@ -33,55 +39,64 @@ class Evaluation:
 
     def __init__(self, batch: Batch, scene: Scene) -> None:
         self.batch, self.scene, self.setup = batch, scene, scene.setup()
-        clips = [fact["utterance"] for fact in batch.facts[:: self.setup.sources]]
-        names = [
-            (clip_name(k),) if scene.uses_speech else (clip, clip_name(k))
-            for k, clip in zip(batch.indices, clips, strict=True)
-        ]
-        self.mixture = MixtureBatch.of(batch.mixture, self.setup.sample_rate, self.setup.sources, names=names)
+        rate, names = self.setup.sample_rate, clip_names(batch, scene)
+        self.mixture = MixtureBatch.of(batch.mixture, rate, self.setup.sources, names=names)
         images = batch.images / self.mixture.level.unsqueeze(1)
-        self.truth = Truth(images, self.mixture.waveform, self.setup.sample_rate)
+        self.truth = Truth(images, self.mixture.waveform, rate)
         self.rows = Rows(batch, self.truth)
         self.scored: dict[str, tuple[Tensor, Match]] = {}
 
-    def outcome(self, cell: Cell) -> Outcome:
+    def outcome(self, job: Job) -> Outcome:
         """A batch that raises is tried again mixture by mixture, so that only the culprits fail."""
         try:
-            return self._evaluate(cell)
+            return self._evaluate(job)
         except (Exception, SystemExit) as error:
             if len(self.batch.indices) == 1:
-                return self._failed(cell, one_line(error))
+                return self._failed(job, one_line(error))
             if isinstance(error, torch.OutOfMemoryError):
                 raise
         singles = map(self.batch.alone, range(len(self.batch.indices)))
-        outcomes = [Evaluation(single, self.scene).outcome(cell) for single in singles]
-        examples = {k: example for one in outcomes for k, example in one.examples.items()}
-        return Outcome([rows for one in outcomes for rows in one.rows], examples)
+        outcomes = [Evaluation(single, self.scene).outcome(job) for single in singles]
+        return Outcome(
+            [rows for one in outcomes for rows in one.rows],
+            {k: example for one in outcomes for k, example in one.examples.items()},
+            {k: arrays for one in outcomes for k, arrays in one.estimates.items()},
+        )
 
-    def given_to(self, cell: Cell) -> MixtureBatch:
-        mixture = replace(self.mixture, images=self.truth.images) if cell.method.sees_truth else self.mixture
-        if not self.setup.per_bin:
-            return mixture
-        assert isinstance(self.scene, Anechoic)
-        spectra = self.scene.mix_per_bin(self.batch, cell.method.stft(mixture.sample_rate))
-        return replace(mixture, spectra=spectra / mixture.level.unsqueeze(-1))
+    def given_to(self, method: Pipeline) -> MixtureBatch:
+        separator, mixture = method.separator, self.mixture
+        mixture = replace(mixture, images=self.truth.images) if separator.sees_truth else mixture
+        spectra = self.scene.mixed_per_bin(self.batch, separator.stft(mixture.sample_rate))
+        return mixture if spectra is None else replace(mixture, spectra=spectra / mixture.level.unsqueeze(-1))
 
-    def _evaluate(self, cell: Cell) -> Outcome:
-        mixture, device = self.given_to(cell), self.batch.mixture.device
-        reset_peak(device)
-        start = mixture.clock()
-        timed = [(stage, mixture.clock() - start) for stage in cell.method(mixture)]
-        memory = peak_megabytes(device)
+    def _evaluate(self, job: Job) -> Outcome:
+        indices, device = self.batch.indices, self.batch.mixture.device
+        kept = [] if job.must_separate(indices) else read_stages([job.estimates[k] for k in indices], device)
+        timed = [(stage, {"seconds": np.nan}) for stage in kept] or self._separated(job.cell.method)
 
         rows, matches = [], {}
-        for stage, seconds in timed:
+        for stage, costs in timed:
             match = matches[stage.name] = self._match(stage)
-            match.scores([metric for metric in cell.metrics if metric.name != "pesq"])
-            columns = {"seconds": seconds / len(self.batch.indices), "peak_memory_mb": memory}
-            columns |= self.rows.details(stage.details, match)
-            rows.append(partial(self.rows.scored, cell, stage.name, match, columns))
-        kept = [k for k in self.batch.indices if k < cell.run.examples]
-        return Outcome(rows, {k: self._example(k - kept[0], matches) for k in kept})
+            match.scores([metric for metric in job.metrics if not metric.on_host])
+            columns = costs | self.rows.details(stage.details, match)
+            columns |= self.rows.stand_ins_of_users(job, match)
+            rows.append(partial(self.rows.scored, job, stage.name, match, columns))
+        to_keep = [k for k in indices if job.cell.run.keep_audio and k not in job.estimates]
+        return Outcome(
+            rows,
+            {k: self._example(indices.index(k), matches) for k in indices if job.needs_example(k)},
+            {k: as_arrays([stage for stage, _ in timed], indices.index(k)) for k in to_keep},
+            was_separated=not kept,
+        )
+
+    def _separated(self, method: Pipeline) -> list[tuple[Stage, dict[str, Any]]]:
+        """Each stage, with what it cost."""
+        mixture, device = self.given_to(method), self.batch.mixture.device
+        reset_peak(device)
+        start = mixture.clock()
+        timed = [(stage, (mixture.clock() - start) / len(self.batch.indices)) for stage in method(mixture)]
+        memory = peak_megabytes(device)
+        return [(stage, {"seconds": seconds, "peak_memory_mb": memory}) for stage, seconds in timed]
 
     def _match(self, stage: Stage) -> Match:
         """A stage that was reused is not scored again, unless another STFT is to judge it."""
@@ -93,9 +108,9 @@ class Evaluation:
             self.scored[stage.name] = stage.estimate, match
         return match.with_mask_stft(stage.stft)
 
-    def _failed(self, cell: Cell, error: str) -> Outcome:
-        stand_ins, stages = self.rows.stand_ins(cell), cell.method.stage_names
-        return Outcome([partial(self.rows.failed, cell, stage, error, stand_ins) for stage in stages], {})
+    def _failed(self, job: Job, error: str) -> Outcome:
+        stand_ins, stages = self.rows.stand_ins(job.metrics), job.cell.method.separator.stage_names
+        return Outcome([partial(self.rows.failed, job, stage, error, stand_ins) for stage in stages])
 
     def _example(self, item: int, matches: dict[str, Match]) -> Example:
         masks = {stage: match.mask for stage, match in matches.items()}

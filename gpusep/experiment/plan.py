@@ -1,148 +1,142 @@
-"""Deciding what a folder already holds, what in it is stale, and what is left to compute."""
+"""Deciding which stored shards still hold, and what is left to compute."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import pyarrow.compute as pc
-
-import gpusep
-from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell
-from gpusep.experiment.specs import open_pool
-from gpusep.io.files import content_digest, digest
-from gpusep.store.folder import CellRecord, ResultFolder, Shard, read_shard
+from gpusep.experiment.homes import homes
+from gpusep.experiment.identity import as_data
+from gpusep.experiment.provenance import changed_files, changed_metric_files, recipe_of
+from gpusep.experiment.specs import distinct
+from gpusep.io.files import digest
+from gpusep.metrics.declaration import Metric
+from gpusep.store.folder import ResultFolder, StoredCell
+from gpusep.store.recipe import Recipe
+from gpusep.store.shard import Shard
 
-COMPUTING_CODE = ("dsp", "methods", "metrics", "scenes", "experiment")
-MIXTURES_TRIED_FIRST = 32
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What one cell still needs for some of its mixtures."""
+
+    cell: Cell
+    id: str  # of its folder
+    recipe: Recipe
+    metrics: tuple[Metric, ...]
+    examples: dict[int, Path]  # that are kept already
+    estimates: dict[int, Path]  # likewise
+    estimates_read: dict[str, str]  # the files that the method read to make those
+
+    def needs_example(self, mixture: int) -> bool:
+        return mixture < self.cell.run.examples and mixture not in self.examples
+
+    def must_separate(self, mixtures: range) -> bool:
+        return any(k not in self.estimates or self.needs_example(k) for k in mixtures)
 
 
 @dataclass(frozen=True)
 class WorkUnit:
     """One run of mixtures of one scene, with every cell that still needs them."""
 
-    cells: list[Cell]
+    jobs: list[Job]
     mixtures: range
 
     @property
     def size(self) -> int:
-        return len(self.cells) * len(self.mixtures)
+        return len(self.jobs) * len(self.mixtures)
 
 
-def check_inputs(cells: Sequence[Cell]) -> list[str]:
-    """Opens the speech and makes the rooms, so that bad input stops a sweep before it starts.
+class Holdings:
+    """What a stored cell has that a fresh run of ``cell`` would give too."""
 
-    Returns what the user should know about them.
-    """
-    open_pool.cache_clear()
-    notes = []
-    for cell in {cell.upstream: cell for cell in cells}.values():
-        setup, length = cell.scene.setup(), cell.scene.longest()
-        if cell.speech:
-            pool = open_pool(cell.speech)
-            found = f"{len(pool.talkers)} talkers in {pool.folder}"
-            found += "" if cell.speech.split == "all" else f" (speech.split={cell.speech.split})"
-            if len(pool.talkers) < setup.sources:
-                raise InputError(
-                    f"too few talkers for {setup.sources} sources: {found}; a manifest "
-                    "(speech.manifest=FILE.csv, with the columns file and talker) names them"
-                )
-            synthetic = f"{len(pool.talkers)} talkers, synthetic demo voices; speech.path=DIR uses real ones"
-            notes.append(f"Speech: {synthetic if cell.speech.name == 'demo' else found}.")
-            if short := sum(s * setup.sample_rate < length for s in pool.seconds.values()):
-                notes.append(f"{short} talker(s) have less speech than scene.duration, and repeat it.")
-            for mixture in range(min(cell.mixtures, MIXTURES_TRIED_FIRST)):
-                pool.draw(cell.run.seed, mixture, setup.sources, length, setup.sample_rate)
-        cell.scene.prepare(cell.run.seed, range(cell.mixtures))
-    return list(dict.fromkeys(notes))
+    def __init__(self, cell: Cell, recipe: Recipe, stored: StoredCell) -> None:
+        self.cell, self.recipe, self.stored = cell, recipe, stored
+        # Today's digests of the files that have changed, by part and by metric.
+        self.changed: dict[str, dict[str, str]] = {kind: {} for kind in recipe.parts}
+        self.changed_for: dict[str, dict[str, str]] = {name: {} for name in recipe.metrics}
+        self.shards = [shard for shard in stored.shards if self._holds(shard)]
+        self.scoring = {m.name: [s for s in self.shards if self._scores(s, m)] for m in cell.metrics}
+
+    def asked(self) -> Recipe:
+        """The recipe, with enough of its files to tell its rows from every other version's."""
+        return self.recipe.having_read(self.changed, self.changed_for)
+
+    def outstanding(self, mixtures: range, retry: bool) -> Iterator[tuple[Job, range]]:
+        cell, run = self.cell, self.cell.run
+        examples, estimates = (self.stored.kept(kind, self.shards) for kind in ("example", "estimates"))
+        read = {key: found for shard in self.shards for key, found in shard.recipe.method.files.items()}
+        job = Job(cell, self.stored.id, self.recipe, (), examples, estimates, read)
+
+        wanted = set(mixtures)
+        ok = wanted & set().union(*(shard.ok for shard in self.shards))
+        lacking = {metric: self._lacking(metric.name, wanted, ok, retry) for metric in cell.metrics}
+        if never_ok := set().union(*lacking.values()) - ok:  # if these succeed now, they need every score
+            lacking = {metric: some | never_ok for metric, some in lacking.items()}
+        verified = {k for shard in self.shards for k in shard.ok if k < shard.verified}
+        left = {
+            k
+            for k in ok
+            if (k < run.verify and k not in verified)
+            or job.needs_example(k)
+            or (run.keep_audio and k not in estimates)
+        }.union(*lacking.values())
+        for span in _spans(left, run.shard_size):
+            metrics = tuple(metric for metric, some in lacking.items() if not some.isdisjoint(span))
+            yield replace(job, metrics=metrics), span
+
+    def _lacking(self, metric: str, wanted: set[int], ok: set[int], retry: bool) -> set[int]:
+        """A failure stays one until ``retry``, unless its mixture has been separated some other time."""
+        lacking = set(wanted)
+        for shard in self.scoring[metric]:
+            lacking -= shard.ok - shard.raised_on(metric) if retry else shard.ok | (shard.failed - ok)
+        return lacking
+
+    def _holds(self, shard: Shard) -> bool:
+        holds = True
+        for kind, part in self.recipe.parts.items():
+            made = shard.recipe.parts[kind]
+            changed = changed_files(self.cell, kind, made)
+            self.changed[kind] |= changed
+            holds &= made.versions == part.versions and not changed
+        return holds
+
+    def _scores(self, shard: Shard, metric: Metric) -> bool:
+        if not (made := shard.recipe.metrics.get(metric.name)):
+            return False
+        changed = changed_metric_files(metric, made)
+        self.changed_for[metric.name] |= changed
+        return made.versions == self.recipe.metrics[metric.name].versions and not changed
 
 
-def plan(cells: Sequence[Cell], folder: ResultFolder) -> list[WorkUnit]:
-    """Records the cells, sets stale shards aside, and returns the work that is left."""
-    records = {cell: folder.record(cell) for cell in folder.cell_ids()}
-    _supersede_bystanders(cells, folder, records)
+def _spans(mixtures: set[int], shard_size: int) -> Iterator[range]:
+    """Runs of neighbours, cut at every multiple of the shard size."""
+    for _, run in groupby(enumerate(sorted(mixtures)), lambda at: (at[1] - at[0], at[1] // shard_size)):
+        span = [k for _, k in run]
+        yield range(span[0], span[-1] + 1)
 
+
+def plan(cells: Sequence[Cell], folder: ResultFolder) -> list[Holdings]:
+    """Records in the folder that these cells are asked for, and returns what it has of each."""
+    now = time.time()
+    recipes = {cell: recipe_of(cell, now) for cell in cells}
+    cells = distinct(cells, lambda cell: digest(recipes[cell].cell_id, recipes[cell].method.places))
+    asked = {cell: recipes.get(cell) or recipe_of(cell, now) for cell in cells}
+    found = homes(asked, folder, lambda cell, stored: bool(Holdings(cell, asked[cell], stored).shards))
+    planned = [Holdings(cell, asked[cell], stored) for cell, stored in found.items()]
+    for holdings in planned:
+        for path in holdings.stored.damaged:
+            if path.suffix == ".parquet":
+                folder.set_aside(path)
+        folder.ask(holdings.stored, holdings.asked(), as_data(holdings.cell.config))
+    return planned
+
+
+def work_units(needs: Iterable[tuple[Job, range]]) -> list[WorkUnit]:
     units: dict[tuple[Any, ...], WorkUnit] = {}
-    for position, cell in enumerate(cells, len(records)):
-        old = records.get(cell.id)
-        position = old.position if old else position
-        folder.write_record(CellRecord(cell.id, position, cell.mixtures, cell.config, cell.columns()))
-        done: set[int] = set()
-        for path in folder.shard_paths(cell.id):
-            if (shard := read_shard(path)) and _serves(shard, cell):
-                done.update(shard.mixtures)
-            else:
-                folder.supersede(path)
-        for mixtures in _missing(cell, done):
-            units.setdefault((cell.upstream, mixtures), WorkUnit([], mixtures)).cells.append(cell)
+    for job, mixtures in needs:
+        units.setdefault((job.cell.upstream, mixtures), WorkUnit([], mixtures)).jobs.append(job)
     return list(units.values())
-
-
-def recipe(cell: Cell) -> str:
-    return digest(code_digest(), cell.method.version())
-
-
-def listing(cell: Cell) -> str:
-    return digest(cell.scene.listing(), cell.speech and open_pool(cell.speech).listing)
-
-
-def metric_versions(cell: Cell) -> dict[str, str]:
-    return {m.name: digest(m.version, [content_digest(f) for f in m.files]) for m in cell.metrics}
-
-
-@cache
-def code_digest() -> str:
-    root = Path(gpusep.__file__).parent
-    files = [
-        root / "io/audio.py",
-        *(f for part in COMPUTING_CODE for f in sorted((root / part).glob("*.py"))),
-    ]
-    return digest([content_digest(file) for file in files])[:8]
-
-
-def _serves(shard: Shard, cell: Cell) -> bool:
-    made, run, mixtures = shard.provenance, cell.run, shard.mixtures
-    # Past the mixtures asked for, a shard need not have every metric, only no outdated one.
-    versions = metric_versions(cell).items()
-    is_spare = mixtures.start >= cell.mixtures and all(made.metrics.get(k, v) == v for k, v in versions)
-    return (
-        (made.recipe, made.listing) == (recipe(cell), listing(cell))
-        and all(str(file) in made.files for file in cell.method.files())
-        and not _inputs_changed(shard)
-        and (metric_versions(cell).items() <= made.metrics.items() or is_spare)
-        and min(run.examples, mixtures.stop) <= max(made.examples, mixtures.start)
-        and min(run.verify, mixtures.stop) <= max(made.verify, mixtures.start)
-        and not (run.retry and pc.any(pc.equal(shard.rows["status"], "failed")).as_py())
-    )
-
-
-def _inputs_changed(shard: Shard) -> bool:
-    """A file that is gone has not changed: the folder may have been made on another machine."""
-    files = ((Path(name), contents) for name, contents in shard.provenance.files.items())
-    return any((f.is_file() or f.is_dir()) and content_digest(f) != was for f, was in files)
-
-
-def _supersede_bystanders(
-    cells: Sequence[Cell], folder: ResultFolder, records: dict[str, CellRecord | None]
-) -> None:
-    """Cells outside this sweep go stale too when an input does: their mixtures no longer pair."""
-
-    def inputs(config: dict[str, Any]) -> str:
-        return digest(config["speech"], config["scene"].get("path"), config["scene"].get("positions"))
-
-    listings = {inputs(cell.config): listing(cell) for cell in cells}
-    for other in records.keys() - {cell.id for cell in cells}:
-        record = records[other]
-        current = record and listings.get(inputs(record.config))
-        for shard in filter(None, map(read_shard, folder.shard_paths(other))):
-            if _inputs_changed(shard) or current not in (None, shard.provenance.listing):
-                folder.supersede(shard.path)
-
-
-def _missing(cell: Cell, done: set[int]) -> list[range]:
-    runs = groupby(range(cell.mixtures), key=lambda k: (k in done, k // cell.run.shard_size))
-    spans = (list(run) for (is_done, _), run in runs if not is_done)
-    return [range(span[0], span[-1] + 1) for span in spans]

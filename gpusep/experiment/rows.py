@@ -1,6 +1,6 @@
 """The rows of the result table for one batch. This is the host's work."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from gpusep.dsp.assignment import reorder
-from gpusep.experiment.cell import Cell
-from gpusep.metrics.registry import NO_MASK
+from gpusep.experiment.plan import Job
+from gpusep.metrics.declaration import Metric
+from gpusep.metrics.registry import built_in_metrics
 from gpusep.metrics.scorer import Match, Truth
 from gpusep.metrics.verify import disagreement
 from gpusep.scenes.scene import Batch
-from gpusep.store.columns import SILENT_OUTPUT, STAND_IN
+from gpusep.store.columns import RAISED, SILENT_OUTPUT, STAND_IN, WHY_MISSING
 
 FACT_TYPES = pa.schema(
     [(name, pa.string()) for name in ("talker", "utterance", "layout")]
@@ -37,46 +38,55 @@ class Rows:
             for name, v in details.items()
         }
 
-    def scored(self, cell: Cell, stage: str, match: Match, more: Columns) -> pa.Table:
-        scores = {name: _host(values) for name, values in match.scores(cell.metrics).items()}
+    def scored(self, job: Job, stage: str, match: Match, more: Columns) -> pa.Table:
+        scores = {name: _host(values) for name, values in match.scores(job.metrics).items()}
         no_output, no_talker = _host(match.silent_estimate), _host(match.silent_reference)
         columns: Columns = {"mic": _host(match.mic), **scores}
-        if no_output.any():
-            columns |= {k: np.where(no_output, v, np.nan) for k, v in self.stand_ins(cell).items()}
+        columns |= self._for_silence([metric for metric in job.metrics if not metric.code], match)
+        for metric in job.metrics:
+            if metric.needs == "binary mask" and not match.has_binary_mask:
+                columns["note"] = _no_mask_note()
+            elif (missing := np.isnan(scores[metric.name]) & ~(no_output | no_talker)).any():
+                raised = match.raised.get(metric.code, {}) if metric.code else {}
+                columns[WHY_MISSING + metric.name] = [
+                    (f"{RAISED} {raised[row]}" if row in raised else metric.why_missing)
+                    if is_missing
+                    else None
+                    for row, is_missing in enumerate(missing)
+                ]
 
-        reasons = ["the reference is silent", SILENT_OUTPUT]
-        errors = np.select([no_talker, no_output], reasons, "").astype(object)
-        for metric in cell.metrics:
-            if metric.why_missing == NO_MASK and not match.has_binary_mask:
-                columns["note"] = f"pel and pnr: {NO_MASK}"
-            else:
-                missing = np.isnan(scores[metric.name]) & ~(no_output | no_talker)
-                errors[missing] += f"{metric.name}: {metric.why_missing}. "
-
+        errors = np.select([no_talker, no_output], ["the reference is silent", SILENT_OUTPUT], "").astype(
+            object
+        )
         status = np.full(self.shape, "ok", object)
         for item, mixture in enumerate(self.batch.indices):
-            if mixture < cell.run.verify and (found := disagreement(match, item)):
+            if mixture < job.cell.run.verify and (found := disagreement(match, item)):
                 status[item], errors.reshape(self.shape)[item] = "failed", found
-        columns |= {"status": status.ravel(), "error": [error.strip() or None for error in errors]}
-        return self._table(cell, stage, columns | more)
+        columns |= {"status": status.ravel(), "error": [error or None for error in errors]}
+        return self._table(job, stage, columns | more)
 
-    def failed(self, cell: Cell, stage: str, error: str, stand_ins: Columns) -> pa.Table:
-        columns = {"mic": 0, **{metric.name: np.nan for metric in cell.metrics}, **stand_ins}
-        return self._table(cell, stage, columns | {"seconds": np.nan, "status": "failed", "error": error})
+    def failed(self, job: Job, stage: str, error: str, stand_ins: Columns) -> pa.Table:
+        columns = {"mic": 0, **{metric.name: np.nan for metric in job.metrics}, **stand_ins}
+        return self._table(job, stage, columns | {"seconds": np.nan, "status": "failed", "error": error})
 
-    def stand_ins(self, cell: Cell) -> Columns:
+    def stand_ins(self, metrics: Sequence[Metric]) -> Columns:
         """Comparisons count a failure as the microphone itself, where that is no reward."""
         microphone = self.truth.microphone(0).expand(-1, self.shape[1], -1)
-        match, stand_ins = Match(self.truth, microphone), {}
-        for metric in cell.metrics:
-            if metric.name not in ("sar", "musical_noise"):
-                with suppress(Exception):  # it may be the metric that failed
-                    stand_ins[STAND_IN + metric.name] = _host(match.scores([metric])[metric.name])
-        return stand_ins
+        scores = Match(self.truth, microphone).scores([m for m in metrics if not m.rewards_doing_nothing])
+        return {STAND_IN + name: _host(values) for name, values in scores.items()}
 
-    def _table(self, cell: Cell, stage: str, columns: Columns) -> pa.Table:
+    def stand_ins_of_users(self, job: Job, match: Match) -> Columns:
+        """Apart from the others, because a user's code never runs in the background."""
+        return self._for_silence([metric for metric in job.metrics if metric.code], match)
+
+    def _for_silence(self, metrics: list[Metric], match: Match) -> Columns:
+        if not metrics or not (no_output := _host(match.silent_estimate)).any():
+            return {}
+        return {name: np.where(no_output, values, np.nan) for name, values in self.stand_ins(metrics).items()}
+
+    def _table(self, job: Job, stage: str, columns: Columns) -> pa.Table:
         device = self.batch.mixture.device
-        columns = {"stage": stage, "final": stage == cell.method.stage_names[-1], **columns}
+        columns = {"stage": stage, "final": stage == job.cell.method.separator.stage_names[-1], **columns}
         columns |= {"device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"}
         columns.setdefault("note", None)
         table = self._facts
@@ -91,6 +101,11 @@ class Rows:
         mixture, source = np.meshgrid(self.batch.indices, range(self.shape[1]), indexing="ij")
         facts = pa.Table.from_pylist(self.batch.facts, FACT_TYPES)
         return facts.add_column(0, "source", [source.ravel()]).add_column(0, "mixture", [mixture.ravel()])
+
+
+def _no_mask_note() -> str:
+    of_masks = [metric for metric in built_in_metrics().values() if metric.needs == "binary mask"]
+    return f"{' and '.join(metric.name for metric in of_masks)}: {of_masks[0].why_missing}"
 
 
 def _host(values: Tensor) -> np.ndarray:

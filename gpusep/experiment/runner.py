@@ -1,7 +1,7 @@
 """Working through units, batch by batch, in flat memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from itertools import groupby
@@ -11,31 +11,29 @@ from tqdm.auto import tqdm
 
 from gpusep.errors import one_line
 from gpusep.experiment.background import BackgroundWorker
+from gpusep.experiment.batches import batch_size, batches
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.evaluate import Evaluation
-from gpusep.experiment.plan import WorkUnit
-from gpusep.experiment.shard_writer import ShardWriter
-from gpusep.experiment.specs import open_pool
+from gpusep.experiment.failures import FailureLog
+from gpusep.experiment.plan import Job, WorkUnit
+from gpusep.experiment.shard_writer import FilesRead, ShardWriter
 from gpusep.runtime.devices import choose_device
 from gpusep.runtime.memory import HeapWatch, release_freed_memory
 from gpusep.runtime.precision import computing
-from gpusep.scenes.scene import Batch, SceneInputs
+from gpusep.scenes.scene import Batch
 from gpusep.store.folder import ResultFolder
 
-CPU_BATCH_VALUES = 2**24  # time-frequency units times channels
-CUDA_BYTES_PER_VALUE = 96
 
-
-def run_here(units: list[WorkUnit], folder: ResultFolder) -> list[str]:
+def run_here(units: list[WorkUnit], folder: ResultFolder, on_failure: Callable[[str], object]) -> list[str]:
     """Returns what stopped any unit. One's failure does not stop the others, unless it is the disk's."""
-    stopped = []
+    stopped, failures = [], FailureLog(on_failure)
     with tqdm(total=sum(unit.size for unit in units), unit="mixture", disable=None, leave=False) as bar:
-        # Units of the same cells run as one, so that a GPU's next batch can be loaded meanwhile.
-        for _, (first, *others) in groupby(units, lambda unit: [cell.id for cell in unit.cells]):
+        # Units of the same jobs run as one, so that a GPU's next batch can be loaded meanwhile.
+        for _, (first, *others) in groupby(units, lambda unit: [(j.id, j.metrics) for j in unit.jobs]):
             shards = deque(unit.mixtures for unit in (first, *others))
             while shards:
                 try:
-                    _run_shards(first.cells, shards, folder, bar.update)
+                    _run_shards(first.jobs, ShardWriter(folder, shards, failures.look_at), bar.update)
                 except OSError:
                     raise
                 except Exception as error:
@@ -44,63 +42,41 @@ def run_here(units: list[WorkUnit], folder: ResultFolder) -> list[str]:
     return stopped
 
 
-def _run_shards(
-    cells: list[Cell], shards: deque[range], folder: ResultFolder, advance: Callable[[int], object]
-) -> None:
-    """Empties ``shards``. Whatever has been computed is stored, however it ends."""
-    # Cells that share an early stage become neighbours, and each finds it still in the memo.
-    cells = sorted(cells, key=lambda cell: (cell.method.name, repr(cell.method)))
-    device, heap = choose_device(cells[0].run.device), HeapWatch()
-    size = min(batch_size(cell, device) for cell in cells)
-    pending = ShardWriter(folder, cells, shards)
+def _run_shards(jobs: list[Job], writer: ShardWriter, advance: Callable[[int], object]) -> None:
+    """Empties the writer's shards. Whatever has been computed is stored, however it ends."""
+    # Cells that share an early stage become neighbours, and each finds it still in the cache.
+    jobs = sorted(jobs, key=lambda job: (job.cell.method.name, repr(job.cell.method)))
+    cell, shards = jobs[0].cell, writer.shards
+    device, heap = choose_device(cell.run.device), HeapWatch()
+    size = min(batch_size(job.cell, device) for job in jobs)
     warm: set[str] = set()
 
     def work_through(batch: Batch, worker: BackgroundWorker) -> None:
-        shared = Evaluation(batch, cells[0].scene)
-        for cell in cells:
-            if cell.method.name not in warm:
-                warm.add(cell.method.name)
-                _warm_up(batch, cell)
-            worker.do(partial(pending.collect, cell, shared.outcome(cell)))
+        shared = Evaluation(batch, cell.scene)
+        for job in jobs:
+            if job.cell.method.name not in warm and job.must_separate(batch.indices):
+                warm.add(job.cell.method.name)
+                _warm_up(batch, job.cell)
+            outcome = shared.outcome(job)
+            worker.do(partial(writer.collect, job, outcome, FilesRead.so_far(job, outcome)))
+            del outcome  # it holds every stage's estimates
             advance(len(batch.indices))
             heap.release_if_grown()
-        worker.do(partial(pending.end_batch, batch.indices, batch.files, size))
+        worker.do(partial(writer.end_batch, batch.indices, batch.files, size))
 
-    with computing(), closing(pending):
+    with computing(), closing(writer):
         while shards:
             try:
                 with closing(BackgroundWorker(device)) as worker:
-                    for batch in batches(cells[0], list(shards), size):
+                    for batch in batches(cell, list(shards), size):
                         work_through(batch, worker)
             except torch.OutOfMemoryError:
                 if (size := min(size, len(shards[0])) // 2) == 0:
                     raise
 
 
-def batch_size(cell: Cell, device: torch.device) -> int:
-    if isinstance(cell.run.batch_size, int):
-        return cell.run.batch_size
-    setup = cell.scene.setup()
-    values = cell.method.stft(setup.sample_rate).units(cell.scene.longest())
-    values *= max(setup.channels, setup.sources)
-    if device.type != "cuda":
-        return max(1, min(32, CPU_BATCH_VALUES // values))
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    free = torch.cuda.mem_get_info(device)[0] + cached
-    return max(1, free // (CUDA_BYTES_PER_VALUE * values * setup.channels))
-
-
-def batches(cell: Cell, shards: list[range], size: int) -> Iterator[Batch]:
-    pool = open_pool(cell.speech) if cell.speech else None
-    inputs = SceneInputs(pool, cell.run.seed, cell.run.reference == "early", choose_device(cell.run.device))
-    parts = (shard[k : k + size] for shard in shards for k in range(0, len(shard), size))
-    with closing(BackgroundWorker(inputs.device)) as worker:
-        for loaded in worker.ahead(partial(cell.scene.load, inputs, part) for part in parts):
-            yield from (mix() for mix in loaded)
-
-
 def _warm_up(batch: Batch, cell: Cell) -> None:
     """Keeps imports and FFT plans out of ``seconds``, and other methods out of peak memory."""
     release_freed_memory()
     with suppress(Exception, SystemExit):  # the real run records why
-        list(cell.method(Evaluation(batch.alone(0), cell.scene).given_to(cell)))
+        list(cell.method(Evaluation(batch.alone(0), cell.scene).given_to(cell.method)))

@@ -1,10 +1,11 @@
-"""Rows that are finished but not yet stored."""
+"""Holding finished rows, with the files that they were made from, until they are stored as a shard."""
 
 import platform
+import secrets
 import time
-from collections import deque
-from collections.abc import Iterable
-from dataclasses import replace
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,74 +14,108 @@ import pyarrow as pa
 import torch
 
 import gpusep
-from gpusep.experiment.cell import Cell
+from gpusep.errors import InputError
 from gpusep.experiment.evaluate import Outcome
-from gpusep.experiment.plan import code_digest, listing, metric_versions, recipe
-from gpusep.io.files import content_digest
-from gpusep.store.examples import write_example
-from gpusep.store.folder import Provenance, ResultFolder
+from gpusep.experiment.plan import Job
+from gpusep.experiment.provenance import read_by_method, read_by_metric, read_for_mixtures
+from gpusep.io.files import content_digest, digest
+from gpusep.store.examples import write_arrays, write_example
+from gpusep.store.folder import ResultFolder
+from gpusep.store.shard import Shard, array_name, shard_name, write_shard
 
 SAVE_SECONDS = 10  # the most work that a kill can cost, beyond the batch in hand
 LIBRARIES = ("torch", "numpy", "pyroomacoustics", "soundfile", "soxr")
 
+Digests = dict[str, str]
+
+
+@dataclass(frozen=True)
+class FilesRead:
+    by_part: dict[str, Digests] = field(default_factory=dict)
+    by_metric: dict[str, Digests] = field(default_factory=dict)
+
+    @classmethod
+    def so_far(cls, job: Job, outcome: Outcome) -> "FilesRead":
+        method = read_by_method(job.cell) if outcome.was_separated else job.estimates_read
+        return cls({"method": method}, {metric.name: read_by_metric(metric) for metric in job.metrics})
+
+    def __or__(self, later: "FilesRead") -> "FilesRead":
+        return FilesRead(_joined(self.by_part, later.by_part), _joined(self.by_metric, later.by_metric))
+
+
+@dataclass
+class Draft:
+    """The finished batches of the shards that are to be written next."""
+
+    batches: list[range] = field(default_factory=list)
+    rows: dict[Job, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
+    read: dict[Job, FilesRead] = field(default_factory=lambda: defaultdict(FilesRead))
+    audio: FilesRead = field(default_factory=FilesRead)
+    token: str = field(default_factory=lambda: secrets.token_hex(6))
+    begun: float = field(default_factory=time.monotonic)
+
 
 class ShardWriter:
-    def __init__(self, folder: ResultFolder, cells: list[Cell], shards: deque[range]) -> None:
+    def __init__(
+        self, folder: ResultFolder, shards: deque[range], on_rows: Callable[[Job, pa.Table], object]
+    ) -> None:
         """``shards`` is the work that is left. Each finished batch is taken off its front."""
-        self.folder, self.shards = folder, shards
-        # Taken now: an edit while the unit runs must not be credited with its results.
-        self.made = {cell.id: _provenance(cell) for cell in cells}
-        self.in_hand: dict[str, list[pa.Table]] = {}
-        self._clear()
+        self.folder, self.shards, self.on_rows = folder, shards, on_rows
+        self.in_hand: dict[Job, tuple[list[pa.Table], FilesRead]] = {}
+        self.draft, self.batch_size = Draft(), 0
 
-    def collect(self, cell: Cell, outcome: Outcome) -> None:
-        self.in_hand[cell.id] = [rows() for rows in outcome.rows]
+    def collect(self, job: Job, outcome: Outcome, read: FilesRead) -> None:
+        self.in_hand[job] = [rows() for rows in outcome.rows], read
+        for rows in self.in_hand[job][0]:
+            self.on_rows(job, rows)
         for mixture, example in outcome.examples.items():
-            write_example(self.folder, cell.id, mixture, example)
+            write_example(self._path(job, array_name("example", mixture, self.draft.token)), example)
+        for mixture, arrays in outcome.estimates.items():
+            write_arrays(self._path(job, array_name("estimates", mixture, self.draft.token)), arrays)
 
-    def end_batch(self, mixtures: range, files: Iterable[Path], size: int) -> None:
+    def end_batch(self, mixtures: range, files: set[Path], batch_size: int) -> None:
         """Only now do its rows count: a batch that is cut short is done again."""
-        self.files |= _digests(files)
-        self.size = size
-        self.finished.append((mixtures, dict(self.in_hand)))
+        draft, self.batch_size = self.draft, batch_size
+        draft.audio |= FilesRead(read_for_mixtures(next(iter(self.in_hand)).cell, files))
+        draft.read |= {job: draft.read[job] | read for job, (_, read) in self.in_hand.items()}
+        draft.batches.append(mixtures)
+        for job, (rows, _) in self.in_hand.items():
+            draft.rows[job] += rows
         rest = self.shards[0] = range(mixtures.stop, self.shards[0].stop)
-        if not rest or time.monotonic() - self.saved > SAVE_SECONDS:
+        if not rest or time.monotonic() - draft.begun > SAVE_SECONDS:
             self.close()
         if not rest:
             self.shards.popleft()
 
     def close(self) -> None:
         """Stores a shard for each cell."""
-        finished, files = self.finished, self.files
-        self._clear()
-        for cell, made in self.made.items() if finished else ():
-            tables = [table for _, rows in finished for table in rows[cell]]
-            table = pa.concat_tables(tables, promote_options="permissive").sort_by("mixture")
-            table = table.append_column("code", pa.repeat(code_digest(), len(table)))
-            used = {"device": table["device"][0].as_py(), "batch_size": self.size}
-            made = replace(made, files=files | made.files, environment=made.environment | used)
-            self.folder.write_shard(cell, range(finished[0][0].start, finished[-1][0].stop), table, made)
+        draft, self.draft = self.draft, Draft()
+        for job, tables in draft.rows.items():
+            rows = pa.concat_tables(tables, promote_options="permissive").sort_by("mixture")
+            rows = rows.append_column("code", pa.repeat(code_digest(), len(rows)))
+            read = draft.audio | draft.read[job]
+            recipe = job.recipe.having_read(read.by_part, read.by_metric)
+            environment = {"versions": _versions(), "threads": torch.get_num_threads()}
+            environment |= {"device": rows["device"][0].as_py(), "batch_size": self.batch_size}
+            name = shard_name(range(draft.batches[0].start, draft.batches[-1].stop), draft.token)
+            write_shard(Shard(self._path(job, name), rows, recipe, job.cell.run.verify, environment))
 
-    def _clear(self) -> None:
-        self.finished: list[tuple[range, dict[str, list[pa.Table]]]] = []
-        self.files: dict[str, str] = {}
-        self.saved = time.monotonic()
-
-
-def _provenance(cell: Cell) -> Provenance:
-    return Provenance(
-        recipe(cell),
-        listing(cell),
-        _digests([*cell.method.files(), *(file for metric in cell.metrics for file in metric.files)]),
-        metric_versions(cell),
-        cell.run.examples,
-        cell.run.verify,
-        {"versions": _versions(), "threads": torch.get_num_threads()},
-    )
+    def _path(self, job: Job, name: str) -> Path:
+        return self.folder.cells / job.id / name
 
 
-def _digests(files: Iterable[Path]) -> dict[str, str]:
-    return {str(file): content_digest(file) for file in files}
+def _joined(earlier: dict[str, Digests], later: dict[str, Digests]) -> dict[str, Digests]:
+    for reader, files in earlier.items():
+        for name in files.keys() & later.get(reader, {}).keys():
+            if files[name] != later[reader][name]:
+                raise InputError(f"{name} changed while it was in use: run the command again")
+    return {reader: earlier.get(reader, {}) | later.get(reader, {}) for reader in earlier | later}
+
+
+@cache
+def code_digest() -> str:
+    """Of gpusep's own source. It is on record, and decides nothing: versions do."""
+    return digest([content_digest(file) for file in sorted(Path(gpusep.__file__).parent.rglob("*.py"))])[:8]
 
 
 @cache

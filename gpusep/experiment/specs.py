@@ -1,29 +1,34 @@
 """From flat specifications such as ``{"method": "auxiva", "scene.rt60": 0.2}`` to checked cells."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, partial
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 from gpusep.errors import InputError, unknown
 from gpusep.experiment.cell import Cell, RunOptions
-from gpusep.experiment.exchange import Estimates
+from gpusep.experiment.estimates import Estimates
+from gpusep.experiment.identity import Settled, as_data, settled
+from gpusep.experiment.provenance import method_code
+from gpusep.io.files import digest
+from gpusep.methods.base import Method
+from gpusep.methods.pipeline import Dereverberation, Pipeline
 from gpusep.methods.user import method_from
+from gpusep.metrics.declaration import Metric
 from gpusep.metrics.user import metric_from
 from gpusep.options import Options
 from gpusep.runtime.devices import choose_device
 from gpusep.scenes.pool import Pool
 from gpusep.scenes.registry import SCENES
-from gpusep.scenes.speech import SPEECH
-from gpusep.store.columns import RESERVED
+from gpusep.scenes.speech import SPEECH, Demo, Speech
+from gpusep.store.columns import RESERVED, SCENE_OPTIONS
 
 Spec = Mapping[str, Any]
+T = TypeVar("T")
 GROUPS = {"scene": "room", "speech": "demo", "method": "multistage"}
 MAX_CELLS = 20_000
-
-open_pool = lru_cache(maxsize=None)(Pool)
 
 
 def combinations(choices: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
@@ -32,44 +37,104 @@ def combinations(choices: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-def build_cells(specs: Sequence[Spec]) -> list[Cell]:
+def build_cells(specs: Sequence[Spec], pools: Callable[[Speech], Pool] | None = None) -> list[Cell]:
     """The distinct cells. An option applies where it exists, and is refused if it exists nowhere."""
-    kinds = [{group: kind_of(group, spec.get(group, GROUPS[group])) for group in GROUPS} for spec in specs]
+    kind_once, metric_once = _once(kind_of), _once(partial(metric_from, stored=True))
+    kinds = [{group: kind_once(group, spec.get(group, GROUPS[group])) for group in GROUPS} for spec in specs]
     known = {*GROUPS, *RunOptions.names()}
-    known |= {
-        kind.key(name) for kind in {k for some in kinds for k in some.values()} for name in kind.names()
-    }
+    for kind in {kind for some in kinds for kind in some.values()}:
+        known |= set(map(kind.key, option_defaults(kind)))
     for key in dict.fromkeys(key for spec in specs for key in spec):
         if key not in known:
             raise _unknown_key(key, known)
 
-    resolved = cache(lambda options: options.resolve())
-    cells: dict[str, Cell] = {}
-    for spec, kind in zip(specs, kinds, strict=True):
-        own = {k: v for k, v in spec.items() if k in GROUPS or k in RunOptions.names()}
-        parts: dict[str, Any] = {}
-        for group, options in kind.items():
-            given = {n: spec[options.key(n)] for n in options.names() if options.key(n) in spec}
-            own |= {options.key(name): value for name, value in given.items()}
-            parts[group] = options.build(given)
-        run = RunOptions(**{name: spec[name] for name in RunOptions.names() if name in spec})
-        scene = resolved(parts["scene"])
-        cell = Cell(
-            scene,
-            resolved(parts["speech"]) if scene.uses_speech else None,
-            parts["method"].resolve(scene.setup()),
-            tuple(map(metric_from, run.metrics)),
-            run,
-            own,
-        )
-        _check(cell)
-        cells[cell.id] = _merged(cells[cell.id], cell) if cell.id in cells else cell
-    return list(cells.values())
+    settle = cache(partial(settled, resolve=cache(lambda options: options.resolve())))
+    pools = pools or cache(Pool)
+    cells = (_cell(spec, kind, settle, metric_once, pools) for spec, kind in zip(specs, kinds, strict=True))
+    return distinct(cells, _as_typed)
+
+
+def distinct(cells: Iterable[Cell], key: Callable[[Cell], str]) -> list[Cell]:
+    found: dict[str, Cell] = {}
+    for cell in cells:
+        name = key(cell)
+        found[name] = _merged(found[name], cell) if name in found else cell
+    return list(found.values())
+
+
+def option_defaults(kind: type[Options]) -> dict[str, Any]:
+    """All that can be set for it: a method's include those of the steps around it."""
+    return Pipeline.defaults(kind) if issubclass(kind, Method) else kind.defaults()
+
+
+def _cell(
+    spec: Spec,
+    kinds: dict[str, Any],
+    settle: Callable[[Options], Settled[Any]],
+    metric_of: Callable[[Any], Metric],
+    pools: Callable[[Speech], Pool],
+) -> Cell:
+    given = {
+        group: {name: spec[kind.key(name)] for name in option_defaults(kind) if kind.key(name) in spec}
+        for group, kind in kinds.items()
+    }
+    own = {key: value for key, value in spec.items() if key in GROUPS or key in RunOptions.names()}
+    run = RunOptions(**{name: value for name, value in own.items() if name not in GROUPS})
+    own |= {f"{group}.{name}": value for group in GROUPS for name, value in given[group].items()}
+
+    scene, speech = (settle(kinds[group].build(given[group])) for group in ("scene", "speech"))
+    setup, method = scene.options.setup(), Pipeline.build(kinds["method"], given["method"])
+    ignored: dict[str, str] = {}
+    if not scene.options.uses_speech:
+        unused = ["seed"] * bool(run.seed) + ["speech"] * (speech.options != Demo())
+        run, ignored = replace(run, seed=0), dict.fromkeys(unused, "scene=files is mixed already")
+    if isinstance(method.separator, Estimates) and method.dereverberation.wpe:
+        method = replace(method, dereverberation=Dereverberation())
+        ignored["method.wpe"] = "method=estimates is separated already"
+    before = settled(method.dereverberation, lambda step: step.resolve(setup))
+    separator = settled(method.separator, lambda step: step.resolve(setup))
+
+    cell = Cell(
+        scene.options,
+        speech.options if scene.options.uses_speech else None,
+        Pipeline(before.options, separator.options),
+        tuple(map(metric_of, run.metrics)),
+        run,
+        own,
+        {
+            "scene": scene.departures,
+            "speech": speech.departures,
+            "method": before.departures | separator.departures,
+        },
+        ignored | scene.ignored | before.ignored | separator.ignored,
+        pools,
+    )
+    _check(cell)
+    return cell
+
+
+def _as_typed(cell: Cell) -> str:
+    """Tells cells apart without opening their audio."""
+    code = method_code(cell)
+    return digest(cell.method.name, as_data(cell.config), code and code.file)
+
+
+def _once(function: Callable[..., T]) -> Callable[..., T]:
+    """As ``cache``, for users' objects, which need not be hashable."""
+    found: dict[tuple[object, ...], tuple[T, object]] = {}
+
+    def remembering(*arguments: object) -> T:
+        key = tuple(argument if isinstance(argument, str) else id(argument) for argument in arguments)
+        if key not in found:
+            found[key] = function(*arguments), arguments
+        return found[key][0]
+
+    return remembering
 
 
 def kind_of(group: str, choice: Any) -> type[Options]:
     if group == "method":
-        return Estimates if choice == Estimates.name else method_from(choice)
+        return Estimates if choice == Estimates.name else method_from(choice, stored=True)
     table: Mapping[str, type[Options]] = SCENES if group == "scene" else SPEECH
     if choice not in table:
         raise unknown(group, choice, table)
@@ -89,7 +154,7 @@ def _check(cell: Cell) -> None:
     choose_device(cell.run.device)
     cell.method.check_length(cell.scene.setup(), cell.scene.longest())
     names = [metric.name for metric in cell.metrics]
-    if not names or len(set(names)) < len(names) or set(names) & {*RESERVED, *cell.columns()}:
+    if not names or len(set(names)) < len(names) or set(names) & {*RESERVED, *SCENE_OPTIONS}:
         raise InputError(f"metrics must have names of their own, unlike any other column; got {names}")
     if cell.run.reference == "early" and not cell.scene.uses_speech:
         raise InputError("reference=early needs room responses, which scene=files does not have")
@@ -97,15 +162,26 @@ def _check(cell: Cell) -> None:
 
 def _merged(first: Cell, second: Cell) -> Cell:
     """Two specifications of one cell: it is run once, for all that either asks."""
-    if type(first.method) is not type(second.method):
+    if method_code(first) is not method_code(second):
         raise InputError(f"two different methods are both named {first.method.name}: rename one")
     if (first.run.device, first.run.batch_size) != (second.run.device, second.run.batch_size):
         raise InputError("device and batch_size do not change a cell: give each its own out folder")
+    metrics = {metric.name: metric for metric in first.metrics}
+    added = [k for k, metric in enumerate(second.metrics) if metric.name not in metrics]
+    if any(metrics.get(metric.name, metric).code is not metric.code for metric in second.metrics):
+        raise InputError("two different metrics have one name: rename one")
     most: dict[str, Any] = {
         "mixtures": max(first.mixtures, second.mixtures),
-        "metrics": tuple(dict.fromkeys(first.run.metrics + second.run.metrics)),
-        "examples": max(first.run.examples, second.run.examples),
-        "verify": max(first.run.verify, second.run.verify),
+        "metrics": (*first.run.metrics, *(second.run.metrics[k] for k in added)),
+        **{
+            name: max(getattr(first.run, name), getattr(second.run, name))
+            for name in ("examples", "verify", "keep_audio", "retry")
+        },
     }
-    run = replace(first.run, **most)
-    return replace(first, run=run, spec=first.spec | most, metrics=tuple(map(metric_from, run.metrics)))
+    return replace(
+        first,
+        run=replace(first.run, **most),
+        spec=first.spec | most,
+        metrics=(*first.metrics, *(second.metrics[k] for k in added)),
+        ignored=first.ignored | second.ignored,
+    )

@@ -1,8 +1,9 @@
 """A whole sweep, from specifications to the result table."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -10,10 +11,14 @@ import pandas as pd
 
 from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell
-from gpusep.experiment.plan import WorkUnit, check_inputs, plan
+from gpusep.experiment.inputs import check_inputs, without_effect
+from gpusep.experiment.plan import Holdings, WorkUnit, plan, work_units
+from gpusep.experiment.provenance import method_code, watched
 from gpusep.experiment.runner import run_here
 from gpusep.experiment.specs import build_cells, combinations
+from gpusep.store.columns import RAISED
 from gpusep.store.folder import ResultFolder
+from gpusep.store.recipe import Recipe
 from gpusep.store.table import Gathered, gather, write_results
 
 Launch = Callable[[list[WorkUnit], ResultFolder], list[str]]  # returns what stopped any unit
@@ -21,9 +26,26 @@ Launch = Callable[[list[WorkUnit], ResultFolder], list[str]]  # returns what sto
 
 @dataclass(frozen=True)
 class Finished:
+    """Counts are of mixtures, over all the cells of the sweep."""
+
     gathered: Gathered
-    computed: int  # mixtures, over all cells
+    cells: dict[str, Cell]  # by their ids
+    planned: int
+    left: int
     stopped: list[str]
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """Of the sweep's own cells."""
+        return self.gathered.table[self.gathered.table["cell"].isin(self.cells)]
+
+    def broken_metrics(self) -> Iterator[str]:
+        """A sentence for each of the user's metrics that has raised, and never given a score."""
+        for name in dict.fromkeys(m.name for cell in self.cells.values() for m in cell.metrics if m.code):
+            if name in self.rows and self.rows[name].isna().all():
+                errors = self.rows["error"].dropna()
+                for error in errors[errors.str.contains(f"{name}: {RAISED}", regex=False)][:1]:
+                    yield f"the metric {name} gave no score at all: {error.partition(f'{name}: ')[2]}"
 
 
 def study(
@@ -48,20 +70,25 @@ def study(
     if len({cell.run.out for cell in cells}) > 1:
         raise InputError("a study has one out folder")
     check_inputs(cells)
+    for sentence in without_effect(cells):
+        warnings.warn(sentence, stacklevel=2)
     with TemporaryDirectory() as scratch:
-        finished = run_cells(cells, ResultFolder(cells[0].run.out or scratch))
+        launch = partial(run_here, on_failure=partial(warnings.warn, category=RuntimeWarning))
+        finished = run_cells(cells, ResultFolder(cells[0].run.out or scratch), launch)
     table = finished.gathered.table
     if finished.stopped:
         raise InputError(finished.stopped[0])
     if len(errors := table.loc[table["status"] == "failed", "error"]):
         warnings.warn(f"{len(errors)} row(s) failed: {errors.iloc[0]}", stacklevel=2)
+    for sentence in finished.broken_metrics():
+        warnings.warn(sentence, RuntimeWarning, stacklevel=2)
     return table
 
 
 def run_cells(
     cells: Sequence[Cell],
     folder: ResultFolder,
-    launch: Launch = run_here,
+    launch: Launch,
     command: list[str] | None = None,
     on_wait: Callable[[], object] = bool,
 ) -> Finished:
@@ -69,12 +96,26 @@ def run_cells(
         if command:
             folder.add_command(command)
         try:
-            units = plan(cells, folder)
-            if units:  # so that a kill cannot leave a table that the cells have outdated
-                for name in ("results.parquet", "results.csv"):
-                    (folder.path / name).unlink(missing_ok=True)
+            asked, units = _planned(cells, folder)
             stopped = launch(units, folder) if units else []
         finally:
             gathered = gather(folder)
-            write_results(folder, gathered.table)
-    return Finished(gathered, sum(unit.size for unit in units), stopped)
+            write_results(folder, gathered)
+            codes = {watched(metric.code) for cell in cells for metric in cell.metrics}
+            for code in filter(None, codes | set(map(method_code, cells))):
+                code.finish()
+    stored = {record.folder.name: one for one in gathered.cells for record in one.records}
+    after = (Holdings(cell, recipe, stored[name]) for name, (cell, recipe) in asked.items() if units)
+    left = sum(
+        len(span) for one in after for _, span in one.outstanding(range(one.cell.mixtures), retry=False)
+    )
+    by_id = {stored[name].id: cell for name, (cell, _) in asked.items()}
+    return Finished(gathered, by_id, sum(unit.size for unit in units), left, stopped)
+
+
+def _planned(
+    cells: Sequence[Cell], folder: ResultFolder
+) -> tuple[dict[str, tuple[Cell, Recipe]], list[WorkUnit]]:
+    held = plan(cells, folder)
+    needs = (need for one in held for need in one.outstanding(range(one.cell.mixtures), one.cell.run.retry))
+    return {one.stored.id: (one.cell, one.recipe) for one in held}, work_units(needs)

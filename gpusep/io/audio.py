@@ -1,8 +1,8 @@
 """Audio files. In memory a signal is float32, ``(channel, sample)``."""
 
-import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import soundfile
 import soxr
 
 from gpusep.errors import InputError
-from gpusep.io.files import atomically
+from gpusep.io.files import atomically, below, state_of
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 
@@ -26,11 +26,10 @@ class Header(NamedTuple):
 
 
 def find(folder: Path) -> list[Path]:
-    """The audio files below a folder, without hidden ones such as macOS's ``._`` twins."""
+    """The audio files below a folder, without hidden ones and those that a run or an export wrote."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    names = glob.glob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207 (follows links)
-    found = sorted(folder / name for name in names if name.lower().endswith(SUFFIXES))
+    found = [file for file in below(folder) if file.name.lower().endswith(SUFFIXES)]
     if not found:
         raise InputError(f"{folder} holds no WAV, FLAC, OGG or MP3 files")
     return found
@@ -48,6 +47,11 @@ def by_name(folder: Path) -> dict[str, Path]:
 
 def inspect(path: Path) -> Header:
     """A file's header, once its last samples have been found readable."""
+    return _inspect(path, state_of(path) if path.is_file() else None)
+
+
+@lru_cache(maxsize=200_000)
+def _inspect(path: Path, state: object) -> Header:
     with _opened(path) as file:
         if file.format != "MP3":  # whose length is only an estimate
             file.seek(max(0, file.frames - 16))

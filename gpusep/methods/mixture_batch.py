@@ -1,4 +1,4 @@
-"""What goes into a method and what comes out."""
+"""What a method is given."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,23 +8,9 @@ import torch
 from torch import Tensor
 
 from gpusep.dsp.elementwise import peak
-from gpusep.dsp.stft import Stft
 from gpusep.runtime.devices import clock
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """One named result of a method."""
-
-    name: str
-    estimate: Tensor  # (batch, source, sample), at the level of MixtureBatch.waveform
-    mics: tuple[int, ...] | None = None  # where each output is heard; microphone 0 if None
-    stft: Stft | None = None  # of the mask, and of the ideal mask that it is judged by
-    mask: Tensor | None = None  # (batch, source, freq, frame); boolean if binary
-    unscaled: Tensor | None = None  # the outputs of W itself, where its scale has a meaning
-    details: dict[str, Tensor] = field(default_factory=dict)  # (batch,) or (batch, source) columns
 
 
 class StepCache:

@@ -1,22 +1,17 @@
 """Finding methods by name. A file anywhere below this package that defines a named ``Method`` adds one."""
 
-import pkgutil
 from functools import cache
-from importlib import import_module
 
 from gpusep import methods
+from gpusep.discovery import members_of
 from gpusep.errors import unknown
 from gpusep.methods.base import Method
 
 
 @cache
 def method_classes() -> dict[str, type[Method]]:
-    found = {}
-    for module in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
-        for value in vars(import_module(module.name)).values():
-            if isinstance(value, type) and issubclass(value, Method) and "name" in vars(value):
-                found[value.name] = value
-    return dict(sorted(found.items()))
+    kinds = (value for value in members_of(methods) if isinstance(value, type) and issubclass(value, Method))
+    return dict(sorted({kind.name: kind for kind in kinds if "name" in vars(kind)}.items()))
 
 
 def method_class(name: str) -> type[Method]:

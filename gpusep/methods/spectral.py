@@ -8,9 +8,9 @@ from typing import ClassVar
 from torch import Tensor
 
 from gpusep.dsp.stft import Stft, Window, power_of_two
-from gpusep.methods.base import Method
-from gpusep.methods.mixture_batch import MixtureBatch, Stage
-from gpusep.options import Samples
+from gpusep.methods.base import Method, Stage
+from gpusep.methods.mixture_batch import MixtureBatch
+from gpusep.options import DERIVED, Samples
 from gpusep.runtime.chunks import in_chunks
 
 
@@ -19,7 +19,7 @@ class WantedOutputs:
     """What a spectral core is asked for."""
 
     sample_rate: int
-    mics: tuple[int, ...]  # the microphone at which each output is to be heard
+    mics: tuple[int, ...]  # the reference microphone of each
 
     @property
     def sources(self) -> int:
@@ -39,9 +39,9 @@ class FramedMethod(Method):
     frame_seconds: ClassVar[float] = 0.128
     window: ClassVar[Window] = "hann"
 
-    window_length: Samples | None = None
-    nfft: Samples | None = None
-    hop: Samples | None = None
+    window_length: Samples = DERIVED
+    nfft: Samples = DERIVED
+    hop: Samples = DERIVED
 
     @abstractmethod
     def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage: ...
@@ -58,6 +58,7 @@ class FramedMethod(Method):
 class SpectralMethod(FramedMethod):
     """A method that needs nothing but the spectra, so that ``per_bin`` mixing can feed it."""
 
+    takes_spectra = True
     bytes_per_unit: ClassVar[int] = 8  # worked on at every iteration, for each channel
 
     @abstractmethod
@@ -66,9 +67,6 @@ class SpectralMethod(FramedMethod):
 
     def separate_waveform(self, x: Tensor, stft: Stft, wanted: WantedOutputs) -> Separated:
         return self.separate(stft.forward(x), wanted)
-
-    def takes_spectra(self) -> bool:
-        return True
 
     def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage:
         stft, wanted = self.stft(mixture.sample_rate), WantedOutputs(mixture.sample_rate, mics)

@@ -5,13 +5,14 @@ on those of all references, which adds the interference; the rest is artefact. T
 need only the energies of those projections. All is in double precision.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
 from gpusep.dsp.elementwise import energy, nonzero
 from gpusep.dsp.toeplitz import DelaySpan, correlate
+from gpusep.metrics.declaration import Metric
 from gpusep.runtime.chunks import in_chunks
 
 TAPS = 512
@@ -67,3 +68,25 @@ def si_sdr(reference: Tensor, estimate: Tensor) -> Tensor:
         return decibels(target, energy(y) - target)
 
     return in_chunks(of_chunk, reference, estimate, item_bytes=24 * reference[0].numel())
+
+
+_ratio = partial(
+    Metric,
+    unit="dB",
+    higher_is_better=True,
+    is_default=True,
+    why_missing="the references are filtered copies of one another",
+)
+SDR = _ratio("sdr", "SDR", rank=0, compute=lambda match: match.ratios["sdr"])
+SIR = _ratio("sir", "SIR", rank=1, plot_rank=5, compute=lambda match: match.ratios["sir"])
+SAR = _ratio(
+    "sar", "SAR", rank=2, plot_rank=6, compute=lambda match: match.ratios["sar"], rewards_doing_nothing=True
+)
+SI_SDR = _ratio("si_sdr", "SI-SDR", rank=3, compute=lambda match: si_sdr(match.reference, match.estimate))
+SDR_GAIN = _ratio(
+    "sdr_gain",
+    "SDR gain",
+    rank=4,
+    compute=lambda match: match.ratios["sdr"] - match.at_own_mic(match.truth.unprocessed_sdr),
+    why_missing="the microphone is silent",
+)

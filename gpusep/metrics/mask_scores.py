@@ -4,13 +4,20 @@ Their reference is not the talker but the mixture heard through the ideal binary
 with the STFT. They judge a mask; methods are to be ranked by SDR.
 """
 
+from functools import partial
+from typing import TYPE_CHECKING
+
 from torch import Tensor
 
 from gpusep.dsp.elementwise import energy
 from gpusep.dsp.masks import ideal_binary_mask
 from gpusep.dsp.stft import Stft
 from gpusep.metrics.bss_eval import decibels
+from gpusep.metrics.declaration import Metric
 from gpusep.runtime.chunks import in_chunks
+
+if TYPE_CHECKING:
+    from gpusep.metrics.scorer import Match
 
 
 def ideally_masked(sources: Tensor, mixture: Tensor, stft: Stft) -> tuple[Tensor, ...]:
@@ -39,3 +46,39 @@ def mask_errors(ideal: Tensor, mask: Tensor, mixture: Tensor, stft: Stft) -> tup
 
 def _bytes(signals: Tensor, stft: Stft) -> int:
     return 16 * signals.shape[1] * stft.units(signals.shape[-1])
+
+
+def _snr_in(match: "Match") -> Tensor:
+    """Without the microphone noise, as in the multistage paper's Table 5."""
+    talkers = match.at_own_mic(lambda mic: match.truth.images[:, :, mic].sum(1, keepdim=True))
+    return snr(match.reference, talkers)
+
+
+def _snr_out(match: "Match") -> Tensor:
+    return snr(match.ideal, match.estimate)
+
+
+_percent = partial(
+    Metric,
+    unit="%",
+    higher_is_better=False,
+    is_default=True,
+    moves_with_stft=True,
+    needs="binary mask",
+    why_missing="defined for binary masks alone",
+)
+PEL = _percent("pel", "PEL", rank=30, compute=lambda m: 100 * m.mask_errors[0] / energy(m.ideal))
+PNR = _percent("pnr", "PNR", rank=31, compute=lambda m: 100 * m.mask_errors[1] / energy(m.estimate))
+SNR_IN = Metric(
+    "snr_in", "input SNR", "dB", rank=32, is_default=True, compute=_snr_in, why_missing="the talker is silent"
+)
+_against_ideal = partial(
+    Metric,
+    unit="dB",
+    higher_is_better=True,
+    is_default=True,
+    moves_with_stft=True,
+    why_missing="the talker dominates no time-frequency unit",
+)
+SNR_OUT = _against_ideal("snr_out", "output SNR", rank=33, plot_rank=1, compute=_snr_out)
+DELTA_SNR = _against_ideal("delta_snr", "ΔSNR", rank=34, compute=lambda m: _snr_out(m) - _snr_in(m))

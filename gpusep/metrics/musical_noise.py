@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gpusep.dsp.elementwise import nonzero, peak, power
 from gpusep.dsp.stft import Stft, power_of_two
+from gpusep.metrics.declaration import Metric
 from gpusep.runtime.chunks import in_chunks
 
 BAND_EDGES_HZ = (50, 750, 6_000, 16_000)
@@ -54,3 +55,16 @@ def _a_weighting(f: Tensor) -> Tensor:
         f**2 / (f**2 + corner**2) for corner in (20.6, 107.7, 737.9, 12_194.0)
     )
     return low**2 * lower_middle * upper_middle * (1 - high) ** 2
+
+
+MUSICAL_NOISE = Metric(
+    "musical_noise",
+    "musical noise",
+    higher_is_better=False,
+    format=".3f",
+    rank=20,
+    plot_rank=4,
+    compute=lambda match: musical_noise(match.reference, match.estimate, match.sample_rate),
+    why_missing="no frame can be heard",
+    rewards_doing_nothing=True,
+)

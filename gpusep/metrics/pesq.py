@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gpusep.errors import InputError
+from gpusep.metrics.declaration import Metric
 
 MAX_SECONDS = 60  # its table of 50 utterances overflows on long clips
 
@@ -48,3 +49,16 @@ def pesq(reference: Tensor, estimate: Tensor, sample_rate: int) -> Tensor:
 
     fill(np.flatnonzero(usable))
     return torch.from_numpy(scores).view(reference.shape[:-1]).to(reference.device)
+
+
+PESQ = Metric(
+    "pesq",
+    "PESQ",
+    higher_is_better=True,
+    rank=10,
+    plot_rank=2,
+    compute=lambda match: pesq(match.reference, match.estimate, match.sample_rate),
+    why_missing=f"PESQ found no speech or crashed, or the clip is not 0.25 to {MAX_SECONDS} s long",
+    on_host=True,
+    require=require_pesq,
+)

@@ -2,26 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from gpusep.dsp.assignment import best_order, reorder
 from gpusep.dsp.stft import Stft, mask_stft
+from gpusep.io.usercode.code import UserCode
 from gpusep.metrics.bss_eval import BssEval
+from gpusep.metrics.declaration import Metric
 from gpusep.metrics.mask_scores import ideally_masked, mask_errors
-
-
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    compute: Callable[["Match"], Tensor]  # (batch, source)
-    why_missing: str  # what a NaN means, when neither signal is silent
-    files: tuple[Path, ...] = ()  # of a user's own metric, as is the version
-    version: str = ""
 
 
 class Truth:
@@ -69,7 +60,8 @@ class Match:
         stft: Stft | None = None,
         mask: Tensor | None = None,
     ) -> None:
-        self.truth, self.sample_rate = truth, truth.sample_rate
+        self.truth: Truth = truth
+        self.sample_rate = truth.sample_rate
         self.outputs, self.output_mask = outputs, mask
         self.stft = stft or mask_stft(truth.sample_rate)
         self.mics = list(mics or [0] * outputs.shape[1])
@@ -80,9 +72,12 @@ class Match:
             each = [truth.bss(mic).ratios(outputs[:, n, None]) for n, mic in enumerate(self.mics)]
             pairs = {name: torch.cat([one[name] for one in each], -1) for name in each[0]}
         self.order = best_order(pairs["sir"].nan_to_num(0))
-        self.ratios = {k: v.gather(-1, self.order[..., None])[..., 0] for k, v in pairs.items()}
+        self.ratios: dict[str, Tensor] = {
+            k: v.gather(-1, self.order[..., None])[..., 0] for k, v in pairs.items()
+        }
         self.mic = torch.tensor(self.mics, device=outputs.device)[self.order]
         self._computed: dict[Metric, Tensor] = {}
+        self.raised: dict[UserCode, dict[int, str]] = {}  # by users' metrics, for each row that did
 
     def with_mask_stft(self, stft: Stft | None) -> "Match":
         """The same match, with the ideal mask of another STFT."""
@@ -123,10 +118,9 @@ class Match:
 
     @cached_property
     def mask_errors(self) -> tuple[Tensor, ...]:
-        if not self.has_binary_mask:
+        if self.mask is None or not self.has_binary_mask:
             return (torch.full_like(self.ratios["sdr"], torch.nan),) * 2
         ideal = self.at_own_mic(lambda mic: self.truth.ideal(mic, self.stft)[1].mT).mT
-        assert self.mask is not None
         return mask_errors(ideal, self.mask, self.at_own_mic(self.truth.microphone), self.stft)
 
     @cached_property

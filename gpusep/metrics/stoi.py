@@ -6,7 +6,7 @@ kept frames are moved to the front and the segments past them are left out of th
 """
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from torch.nn.functional import pad
 from gpusep.dsp.assignment import reorder
 from gpusep.dsp.elementwise import peak, power
 from gpusep.dsp.resample import resample
+from gpusep.metrics.declaration import Metric
+from gpusep.metrics.scorer import Match
 from gpusep.runtime.chunks import in_chunks
 
 RATE, FRAME, HOP, NFFT = 10_000, 256, 128, 512
@@ -78,3 +80,12 @@ def _norm(values: Tensor, dim: int) -> Tensor:
 def _standard(values: Tensor, dim: int) -> Tensor:
     centred = values - values.mean(dim, keepdim=True)
     return centred.div_(_norm(centred, dim))
+
+
+def _score(match: Match, extended: bool) -> Tensor:
+    return intelligibility(match.reference, match.estimate, match.sample_rate, extended)
+
+
+_declared = partial(Metric, higher_is_better=True, format=".3f", why_missing="under 0.4 s of speech")
+STOI = _declared("stoi", "STOI", rank=11, plot_rank=3, compute=partial(_score, extended=False))
+ESTOI = _declared("estoi", "ESTOI", rank=12, compute=partial(_score, extended=True))

@@ -10,6 +10,7 @@ import torch
 
 MEGABYTE = 2**20
 SLACK_MEGABYTES = 96
+_owns_process = False
 
 
 @cache
@@ -17,11 +18,18 @@ def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
-@cache
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and faulting them in again triples an FFT."""
+def take_over_process() -> None:
+    """For a process that is gpusep's own: the library never calls this.
+
+    glibc hands large blocks back to the kernel, and faulting them in again triples an FFT. Each batch
+    also gets a peak of memory of its own.
+    """
+    global _owns_process
+    _owns_process = True
     if libc := _glibc():
         trim_threshold, mmap_threshold = -1, -3
+        # Before 2.35, glibc refuses over 32 MB, and is then left at 128 kB.
+        libc.mallopt(mmap_threshold, 32 * MEGABYTE)
         libc.mallopt(mmap_threshold, 128 * MEGABYTE)
         libc.mallopt(trim_threshold, 512 * MEGABYTE)
 
@@ -47,6 +55,9 @@ class HeapWatch:
 
 
 def reset_peak(device: torch.device) -> None:
+    """Unless the process, and so its counters, are a caller's."""
+    if not _owns_process:
+        return
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     else:

@@ -22,6 +22,7 @@ from gpusep.scenes.scene import Batch, SceneInputs
 class Anechoic(ArrayScene):
     name = "anechoic"
     usual_spacing = 0.02
+    only_with = {"min_separation": {"angles": None, "angle_step": None}, "angle_step": {"angles": None}}
 
     duration: Duration = 3.0
     mixing: Literal["time", "per_bin"] = "time"
@@ -52,14 +53,16 @@ class Anechoic(ArrayScene):
         return np.arange(0, 180.001, self.angle_step)
 
     def tail(self) -> int:
-        across = (self.spacing or 0) * (self.mics or 0) / SPEED_OF_SOUND
+        across = (self.spacing or 0) * self.mics / SPEED_OF_SOUND
         return 2048 + round(across * self.sample_rate)  # a fractional delay rings both ways
 
     def at_capsules(self, layouts: list[Layout], nfft: int, inputs: SceneInputs, early: bool) -> Tensor:
         return self._paths([layout.angles for layout in layouts], nfft, inputs.device)
 
-    def mix_per_bin(self, batch: Batch, stft: Stft) -> Tensor:
+    def mixed_per_bin(self, batch: Batch, stft: Stft) -> Tensor | None:
         """``H_r S`` in each bin of the sources' spectra, where the narrow-band model is exact."""
+        if self.mixing != "per_bin":
+            return None
         angles = np.reshape([fact["angle"] for fact in batch.facts], (-1, self.sources)).tolist()
         H = self._paths(angles, stft.nfft, batch.images.device).transpose(1, 2)
         X = transform(H, stft.forward(batch.images[:, :, 0]))
@@ -67,7 +70,6 @@ class Anechoic(ArrayScene):
 
     def _paths(self, angles: list[tuple[float, ...]], nfft: int, device: torch.device) -> Tensor:
         """Relative to microphone 0, which therefore hears each talker unchanged."""
-        assert self.mics is not None
         cosine = np.cos(np.radians(angles))[..., None]
         x, r = (self.spacing or 0) * np.arange(self.mics), self.distance
         path = np.sqrt(r**2 + x**2 - 2 * r * x * cosine)

@@ -13,7 +13,7 @@ from torch import Tensor
 from gpusep.dsp.elementwise import phasor
 from gpusep.dsp.steering import SPEED_OF_SOUND
 from gpusep.errors import InputError
-from gpusep.options import Range, RecordingSetup, Spacing
+from gpusep.options import DERIVED, Range, RecordingSetup, Spacing
 from gpusep.scenes.mixing import Layout, MixedScene
 from gpusep.scenes.scene import SceneInputs
 
@@ -24,13 +24,14 @@ Degrees = Annotated[float, Range(-360, 360, "degrees")]
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayScene(MixedScene):
-    spacing: Spacing | None = None
-    angles: tuple[Degrees, ...] | None = None
-    min_separation: Annotated[float, Range(0, 140, "degrees")] | None = None
+    spacing: Spacing = DERIVED
+    angles: tuple[Degrees, ...] = DERIVED  # stays None where each layout draws its own
+    min_separation: Annotated[float, Range(0, 140, "degrees")] = DERIVED
     distance: Annotated[float, Range(0.05, 100, "metres")] = 1.5
     pickup: Literal["omni", "directional", "differential"] = "omni"
 
     usual_spacing: ClassVar[float]
+    only_with = {"min_separation": {"angles": None}}
 
     def resolve(self) -> Self:
         spacing = {"omni": self.usual_spacing, "differential": DIFFERENTIAL_SPACING}
@@ -53,7 +54,6 @@ class ArrayScene(MixedScene):
         return scene
 
     def setup(self) -> RecordingSetup:
-        assert self.mics is not None
         omni = self.pickup == "omni"
         return RecordingSetup(
             self.sample_rate, self.mics, self.sources, self.spacing if omni else None, not omni
@@ -61,12 +61,12 @@ class ArrayScene(MixedScene):
 
     def random_angles(self, random: np.random.Generator) -> tuple[float, ...]:
         """Uniform over all the ways to keep the talkers ``min_separation`` apart."""
-        gaps = np.arange(self.sources) * (self.min_separation or 0)
+        gaps = np.arange(self.sources) * self.min_separation
         angles = ANGLE_RANGE[0] + np.sort(random.uniform(0, self._slack(), self.sources)) + gaps
         return tuple(random.permutation(angles).tolist())
 
     def _slack(self) -> float:
-        return ANGLE_RANGE[1] - ANGLE_RANGE[0] - (self.sources - 1) * (self.min_separation or 0)
+        return ANGLE_RANGE[1] - ANGLE_RANGE[0] - (self.sources - 1) * self.min_separation
 
     def at_capsules(self, layouts: list[Layout], nfft: int, inputs: SceneInputs, early: bool) -> Tensor:
         return super().transfer(layouts, nfft, inputs, early)
@@ -77,7 +77,6 @@ class ArrayScene(MixedScene):
 
     def _differential(self, H: Tensor, nfft: int) -> Tensor:
         """Two close omnidirectional capsules as the patterns ``A ± B cos θ`` (Pedersen et al., 2008)."""
-        assert self.spacing is not None
         delay = phasor(-2 * torch.pi * torch.fft.rfftfreq(nfft, device=H.device))
         A, B = 0.75, 0.25 * SPEED_OF_SOUND / (self.sample_rate * self.spacing)
         first, second = H.unbind(-2)

@@ -13,7 +13,7 @@ import torch
 from gpusep.errors import InputError
 from gpusep.io import audio
 from gpusep.io.files import absolute, digest
-from gpusep.options import RecordingSetup, SampleRate, Sources, Spacing
+from gpusep.options import DERIVED, RecordingSetup, SampleRate, Sources, Spacing
 from gpusep.scenes.scene import Batch, Mics, Scene, SceneInputs
 
 
@@ -28,11 +28,12 @@ class Clip:
 class Dataset(Scene):
     name = "files"
     uses_speech = False
+    locations = ("path",)
 
     path: str | None = None
-    sources: Sources | None = None
-    mics: Mics | None = None
-    sample_rate: SampleRate | None = None
+    sources: Sources = DERIVED
+    mics: Mics = DERIVED
+    sample_rate: SampleRate = DERIVED
     spacing: Spacing | None = None
 
     def resolve(self) -> Self:
@@ -59,7 +60,6 @@ class Dataset(Scene):
         )
 
     def setup(self) -> RecordingSetup:
-        assert self.sample_rate and self.mics and self.sources
         return RecordingSetup(self.sample_rate, self.mics, self.sources, self.spacing)
 
     def longest(self) -> int:
@@ -71,6 +71,9 @@ class Dataset(Scene):
 
     def listing(self) -> str:
         return digest([clip.name for clip in self._clips])
+
+    def input_files(self) -> list[Path]:
+        return [file for clip in self._clips for file in clip.files]
 
     def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
         """Only clips of one length share a batch: padding would change their scores."""

@@ -23,6 +23,7 @@ MAX_RESPONSE_SECONDS = 30
 @dataclass(frozen=True, kw_only=True)
 class Measured(MixedScene):
     name = "measured"
+    locations = ("path", "positions")
 
     path: str | None = None
     positions: tuple[str, ...] | None = None  # file names without their suffix
@@ -47,11 +48,13 @@ class Measured(MixedScene):
         return scene.defaulting(mics=min(channels))
 
     def setup(self) -> RecordingSetup:
-        assert self.mics is not None
         return RecordingSetup(self.sample_rate, self.mics, self.sources, self.spacing, reverberant=True)
 
     def listing(self) -> str:
         return digest(list(self._files))
+
+    def input_files(self) -> list[Path]:
+        return list(self._files.values())
 
     def tail(self) -> int:
         seconds = max(header.length / header.sample_rate for header in self._headers.values())

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gpusep.dsp.fft import fast_length, irfft_
-from gpusep.options import Range, SampleRate, Sources
+from gpusep.options import DERIVED, Range, SampleRate, Sources
 from gpusep.runtime.chunks import in_chunks
 from gpusep.scenes.pool import NOISE, stream
 from gpusep.scenes.scene import Batch, Mics, Scene, SceneInputs
@@ -34,7 +34,7 @@ class Layout:
 @dataclass(frozen=True, kw_only=True)
 class MixedScene(Scene):
     sources: Sources = 2
-    mics: Mics | None = None
+    mics: Mics = DERIVED
     sample_rate: SampleRate = 16_000
     duration: Duration = 5.0
     noise_db: Annotated[float, Range(-200, 40, "dB")] | None = None
@@ -62,7 +62,8 @@ class MixedScene(Scene):
         return round(self.duration * self.sample_rate)
 
     def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
-        assert inputs.pool is not None and self.mics is not None
+        if inputs.pool is None:
+            raise ValueError(f"scene={self.name} mixes speech, and was given none")
         length = self.longest()
         layouts = [self.layout(inputs.seed, k) for k in indices]
         speech = inputs.staged(len(indices), self.sources, length)
@@ -87,9 +88,8 @@ class MixedScene(Scene):
         files = files.union(*(layout.files for layout in layouts))
 
         def mix() -> Batch:
-            images = self._heard(speech, layouts, inputs, early=False)
-            references = self._heard(speech, layouts, inputs, early=True) if inputs.early else images
-            mixture = images.sum(1)
+            images = self._images(speech, layouts, inputs)
+            mixture, references = images[0].sum(1), images[-1]
             if self.noise_db is None:
                 return Batch(indices, mixture, references, facts, files)
             level = mixture.square().mean((1, 2), keepdim=True).sqrt() * 10 ** (self.noise_db / 20)
@@ -98,13 +98,19 @@ class MixedScene(Scene):
 
         return [mix]
 
-    def _heard(self, speech: Tensor, layouts: list[Layout], inputs: SceneInputs, early: bool) -> Tensor:
+    def _images(self, speech: Tensor, layouts: list[Layout], inputs: SceneInputs) -> tuple[Tensor, ...]:
+        """The talkers through the whole room, and through its early part too if that is wanted."""
         length = speech.shape[-1]
         nfft = fast_length(length + self.tail())
-        H = self.transfer(layouts[:1] if len(set(layouts)) == 1 else layouts, nfft, inputs, early)
+        distinct = layouts[:1] if len(set(layouts)) == 1 else layouts
+        transfers = [
+            self.transfer(distinct, nfft, inputs, early).expand(len(speech), -1, -1, -1)
+            for early in ([False, True] if inputs.early else [False])
+        ]
 
-        def convolve(s: Tensor, H: Tensor) -> Tensor:
-            return irfft_(torch.fft.rfft(s, nfft).unsqueeze(-2) * H)[..., :length]
+        def convolve(s: Tensor, *transfers: Tensor) -> tuple[Tensor, ...]:
+            S = torch.fft.rfft(s, nfft).unsqueeze(-2)
+            return tuple(irfft_(S * H)[..., :length] for H in transfers)
 
-        H = H.expand(len(speech), -1, -1, -1)
-        return in_chunks(convolve, speech.to(inputs.device), H, item_bytes=16 * H[0].numel())
+        item_bytes = 16 * sum(H[0].numel() for H in transfers)
+        return in_chunks(convolve, speech.to(inputs.device), *transfers, item_bytes=item_bytes)

@@ -1,7 +1,7 @@
 """Drawing the talkers and excerpts of a mixture."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import cycle
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from gpusep.errors import InputError
 from gpusep.io import audio
-from gpusep.io.files import content_digest, digest
+from gpusep.io.files import content_digest, digest, sampled_digest
 from gpusep.scenes.speech import Speech
 
 PIECE_SECONDS = 30  # a long recording is read a piece at a time
@@ -47,7 +47,8 @@ class Pool:
         self.folder = speech.folder()
         self.pieces: dict[str, list[Piece]] = {}
         self.seconds: dict[str, float] = {}
-        for talker, files in speech.talkers().items():
+        self.talker_of = speech.talker_of()  # of every split
+        for talker, files in speech.talkers(self.talker_of).items():
             headers = {file: audio.inspect(file) for file in files}
             self.pieces[talker] = [piece for item in headers.items() for piece in _cut(*item)]
             self.seconds[talker] = sum(h.length / h.sample_rate for h in headers.values())
@@ -55,6 +56,11 @@ class Pool:
         self.listing = digest(
             [(t, p.path.name, p.length) for t, pieces in self.pieces.items() for p in pieces]
         )
+
+    @cached_property
+    def contents(self) -> str:
+        """A name for this speech that does not depend on where it lies."""
+        return digest([(t, file.name, sampled_digest(file)) for file, t in sorted(self.talker_of.items())])
 
     def draw(self, seed: int, mixture: int, sources: int, length: int, rate: int) -> list[Excerpt]:
         chosen = stream(seed, TALKERS, mixture).permutation(len(self.talkers))[:sources]

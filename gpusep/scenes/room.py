@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 
 from gpusep.errors import InputError
-from gpusep.options import Range, RecordingSetup, SampleRate, Spacing
+from gpusep.options import DERIVED, Range, RecordingSetup, SampleRate, Spacing
 from gpusep.scenes import shoebox
 from gpusep.scenes.array import ArrayScene
 from gpusep.scenes.mixing import Layout
@@ -27,7 +27,7 @@ class Room(ArrayScene):
     sample_rate: SampleRate = 10_000
     rt60: Annotated[float, Range(0, 5, "seconds (100 ms is 0.1)")] = 0.1
     size: tuple[Metres, ...] = (5.0, 5.0, 3.0)
-    centre: tuple[Metres, ...] | None = None
+    centre: tuple[Metres, ...] = DERIVED
     layouts: Annotated[int, Range(0, 10_000)] = 0
     max_spacing: Spacing | None = None
     mixing: Literal["time"] = "time"
@@ -76,7 +76,6 @@ class Room(ArrayScene):
     def placed(self, seed: int, number: int) -> tuple[Shoebox, tuple[float, ...]]:
         """A layout's positions, and the angles of its talkers."""
         if not self.layouts:
-            assert self.centre is not None and self.angles is not None
             room = self._shoebox(self.centre, 0.0, self.spacing or 0, self.angles)
             if outside := _first_outside(room, margin=0):
                 raise InputError(f"{outside} is outside the room of {list(self.size)} m")
@@ -105,7 +104,6 @@ class Room(ArrayScene):
             turn, (x, y, z) = math.radians(facing + angle), map(float, centre)
             return x + distance * math.cos(turn), y + distance * math.sin(turn), z
 
-        assert self.mics is not None
         return Shoebox(
             self.size,
             tuple(point(spacing * (m - (self.mics - 1) / 2), 0) for m in range(self.mics)),

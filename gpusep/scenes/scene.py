@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
+from gpusep.dsp.stft import Stft
+from gpusep.io.files import digest, sampled_digest
 from gpusep.options import MAX_CHANNELS, Options, Range, RecordingSetup
 from gpusep.scenes.pool import Pool
 
@@ -54,6 +57,7 @@ class Batch:
 class Scene(Options, ABC):
     group = "scene"
     name: ClassVar[str]
+    version: ClassVar[int] = 1  # raised whenever its mixtures change
     uses_speech: ClassVar[bool] = True
 
     @abstractmethod
@@ -78,6 +82,20 @@ class Scene(Options, ABC):
     def listing(self) -> str:
         """Changes when the scene's folder gains or loses files."""
         return ""
+
+    def input_files(self) -> list[Path]:
+        """The files of its own that it may read, in the order that it draws them from."""
+        return []
+
+    @cached_property
+    def contents(self) -> str | None:
+        """A name for those files that does not depend on where they lie."""
+        files = self.input_files()
+        return digest([(file.name, sampled_digest(file)) for file in files]) if files else None
+
+    def mixed_per_bin(self, batch: Batch, stft: Stft) -> Tensor | None:
+        """The mixtures' spectra, in a scene that mixes bin by bin."""
+        return None
 
     def prepare(self, seed: int, indices: range) -> None:
         """Host work that may be done ahead, and that may still find the scene impossible."""

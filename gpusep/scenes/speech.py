@@ -22,6 +22,8 @@ class Speech(Options):
 
     group = "speech"
     name: ClassVar[str] = "folder"
+    version: ClassVar[int] = 1  # raised whenever the same files give other excerpts
+    locations = ("path", "manifest", "subset", "voices")
 
     path: str | None = None
     manifest: str | None = None
@@ -46,10 +48,10 @@ class Speech(Options):
         manifest = Path(self.manifest) if self.manifest else next(beside, None)
         return _from_manifest(manifest, folder, files) if manifest else _from_layout(files)
 
-    def talkers(self) -> dict[str, list[Path]]:
+    def talkers(self, talker_of: dict[Path, str] | None = None) -> dict[str, list[Path]]:
         """Each talker's files. Talkers alternate between `dev` and `test` in order of name."""
         files: dict[str, list[Path]] = {}
-        for file, talker in sorted(self.talker_of().items()):
+        for file, talker in sorted((talker_of or self.talker_of()).items()):
             files.setdefault(talker, []).append(file)
         part = {"all": slice(None), "dev": slice(0, None, 2), "test": slice(1, None, 2)}
         return {talker: files[talker] for talker in sorted(files)[part[self.split]]}

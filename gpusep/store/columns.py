@@ -1,21 +1,83 @@
-"""The kinds of column in the result table."""
+"""What each column of the result table is. A table carries this with it, in ``attrs``."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from gpusep.metrics.declaration import Measure
 
 IDENTITY = ("cell", "mixture", "source", "method", "stage", "final")
 FACTS = ("talker", "utterance", "layout", "angle", "mic", "rt60_measured")
 DETAILS = ("sources_found", "selected_bins", "angle_estimate")
-RUN = ("seconds", "peak_memory_mb", "device", "code", "status", "error", "note")
+RUN = ("seconds", "peak_memory_mb", "device", "code", "code_version", "status", "error", "note")
 ABOUT = ("synthetic", "outside_assumptions")
-METRICS = (
-    *("sdr", "sir", "sar", "si_sdr", "sdr_gain", "pesq", "stoi", "estoi", "musical_noise"),
-    *("pel", "pnr", "snr_in", "snr_out", "delta_snr"),
-)
-STAND_IN = "unprocessed_"  # before a metric's name: what a failed or missing output counts as
-SILENT_OUTPUT = "the output is silent"
 RESERVED = (*IDENTITY, *FACTS, *DETAILS, *RUN, *ABOUT)
+STAND_IN = "unprocessed_"  # before a metric's name: what a failed or missing output counts as
+WHY_MISSING = "why."  # before a metric's name, in a shard: why it is NaN
+RAISED = "it raised"
+SILENT_OUTPUT = "the output is silent"
+SECONDS = Measure("seconds", "time per mixture", "s", higher_is_better=False, format=".3g", rank=10_000)
 # The options that change the mixtures, those first that others tend to follow.
 SCENE_OPTIONS = (
-    *("scene", "speech", "speech_path", "manifest", "subset", "voices", "split", "path", "mixing"),
-    *("pickup", "rt60", "sources", "mics", "noise_db", "sample_rate", "duration", "size", "layouts"),
-    *("spacing", "max_spacing", "distance", "angles", "angle_step", "min_separation", "centre"),
-    *("positions", "reference", "seed"),
+    *("scene", "speech", "speech_path", "manifest", "subset", "voices", "split", "speech_id", "path"),
+    *("positions", "scene_id", "mixing", "pickup", "rt60", "sources", "mics", "noise_db", "sample_rate"),
+    *("duration", "size", "layouts", "spacing", "max_spacing", "distance", "angles", "angle_step"),
+    *("min_separation", "centre", "reference", "seed"),
 )
+
+
+@dataclass(frozen=True)
+class Roles:
+    scores: dict[str, Measure] = field(default_factory=dict)
+    scene_options: list[str] = field(default_factory=list)
+    method_options: list[str] = field(default_factory=list)
+    only_with: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in Options
+    others: list[str] = field(default_factory=list)
+
+    def attach(self, table: pd.DataFrame) -> pd.DataFrame:
+        table.attrs["gpusep"] = json.dumps(asdict(self))  # as text, which pandas need not copy
+        return table
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> Self:
+        """Of the columns that it has. Those that a user added, or read from CSV, are told by their values."""
+        stored = json.loads(table.attrs.get("gpusep", "{}"))
+        scores = {name: Measure(**measure) for name, measure in stored.get("scores", {}).items()}
+        scene, method = stored.get("scene_options", []), stored.get("method_options", [])
+        known = {*scores, *scene, *method, *stored.get("others", []), *RESERVED, *SCENE_OPTIONS}
+        for name in table.columns:
+            if name not in known and not name.startswith(STAND_IN):
+                if _holds_scores(table, name):
+                    scores[name] = measure_named(name)
+                else:
+                    method.append(name)
+        ranked = sorted([*scores.values(), SECONDS], key=lambda measure: measure.rank)
+        return cls(
+            {measure.name: measure for measure in ranked if measure.name in table},
+            [name for name in dict.fromkeys([*SCENE_OPTIONS, *scene]) if name in table],
+            [name for name in method if name in table],
+            stored.get("only_with", {}),
+        )
+
+
+def measure_named(name: str) -> Measure:
+    """For a score that was stored with no declaration."""
+    from gpusep.metrics.registry import built_in_metrics  # which waits for torch
+
+    return built_in_metrics()[name].measure() if name in built_in_metrics() else Measure(name, name)
+
+
+def _holds_scores(table: pd.DataFrame, name: str) -> bool:
+    """Options have nullable types; once through a CSV file, they are constant in a cell."""
+    if not pd.api.types.is_numeric_dtype(table[name]):
+        return False
+    if measure_named(name) != Measure(name, name):
+        return True
+    if table[name].dtype != np.float64:
+        return False
+    ranges = table.groupby("cell")[name].agg(["min", "max"])
+    has_nullable_options = any(isinstance(t, pd.Float64Dtype | pd.Int64Dtype) for t in table.dtypes)
+    return has_nullable_options or bool((ranges["min"] < ranges["max"]).any())

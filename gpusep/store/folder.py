@@ -1,53 +1,96 @@
-"""The cells and shards of a result folder. It holds JSON, Parquet and plain arrays, never code."""
+"""The cells of a result folder. It holds JSON, Parquet and plain arrays, never code, and only gains."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import FileLock
 
 from gpusep.errors import InputError
-from gpusep.io.files import atomically
+from gpusep.io.files import digest, write_json
+from gpusep.store.format1 import Format1Cell, Format1Index
+from gpusep.store.recipe import Recipe, agree
+from gpusep.store.shard import DAMAGE, Shard, may_hold, read_shard
 
-FORMAT = 1
-DAMAGE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
-
-
-@dataclass(frozen=True)
-class CellRecord:
-    id: str
-    position: int  # in the table
-    mixtures: int  # asked for
-    config: dict[str, Any]
-    columns: dict[str, Any]  # what every row of the cell says
-    format: int = FORMAT
+FORMAT = 2
 
 
 @dataclass(frozen=True)
-class Provenance:
-    """What a shard was made from, which decides whether it can be reused."""
+class Record:
+    """A ``cell.json``."""
 
-    recipe: str  # of the code
-    listing: str  # of the input folders' file names
-    files: dict[str, str]  # the digest of each input's contents
-    metrics: dict[str, str]  # and each one's version
-    examples: int
-    verify: int
-    environment: dict[str, Any]
+    folder: Path
+    position: int = 0  # in the table
+    recipes: list[Recipe] = field(default_factory=list)  # the last asked for of each version, latest first
+    config: dict[str, Any] = field(default_factory=dict)
+    format_1: Format1Cell | None = None
+    is_damaged: bool = False
 
 
-@dataclass(frozen=True)
-class Shard:
-    path: Path
-    mixtures: range
-    rows: pa.Table
-    provenance: Provenance
+@dataclass(eq=False)
+class StoredCell:
+    """Copying folders together can leave one cell with several records. The first gives its id."""
+
+    records: list[Record]
+    known: Mapping[str, Recipe]  # by their listings, for the shards of format 1
+    within: range | None = None  # the only mixtures that are wanted
+
+    @property
+    def id(self) -> str:
+        return self.records[0].folder.name
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        found = [recipe for record in self.records for recipe in record.recipes]
+        return sorted(found, key=lambda recipe: -recipe.asked_at)
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        """The oldest first."""
+        return sorted(filter(None, self._read.values()), key=lambda s: (s.recipe.asked_at, s.path.name))
+
+    @property
+    def damaged(self) -> list[Path]:
+        records = [record.folder / "cell.json" for record in self.records if record.is_damaged]
+        return records + [path for path, shard in self._read.items() if shard is None]
+
+    def kept(self, kind: str, shards: Iterable[Shard]) -> dict[int, Path]:
+        """Each mixture's ``example`` or ``estimates``: the first that one of these shards kept."""
+        names = {name for some in self._names.values() for name in some if name.startswith(kind)}
+        found = [shard.kept(kind, names) for shard in shards] if names else []
+        return dict(sorted({k: path for paths in reversed(found) for k, path in paths.items()}.items()))
+
+    @cached_property
+    def _names(self) -> dict[Path, list[str]]:
+        folders = (record.folder for record in self.records if record.folder.is_dir())
+        return {folder: sorted(os.listdir(folder)) for folder in folders}  # noqa: PTH208 (names are quicker)
+
+    @cached_property
+    def _read(self) -> dict[Path, Shard | None]:
+        read = {}
+        for record in self.records:
+            old = partial(record.format_1.shard_recipe, self.known) if record.format_1 else None
+            names = (name for name in self._names.get(record.folder, []) if name.endswith(".parquet"))
+            for path in (record.folder / name for name in names if name[0] != "."):
+                if self.within is None or may_hold(path, self.within):
+                    read[path] = read_shard(path, old)
+        return read
+
+
+def format_1_index(cells: Iterable[StoredCell]) -> Format1Index[StoredCell]:
+    """Of those that have not been run into since."""
+    index = Format1Index[StoredCell]()
+    for cell in cells:
+        if not cell.recipes and (old := cell.records[0].format_1):
+            index.add(old, {shard.recipe.listing for shard in cell.shards}, cell)
+    return index
 
 
 class ResultFolder:
@@ -74,65 +117,66 @@ class ResultFolder:
         finally:
             self.lock.release()
 
-    def cell_ids(self) -> list[str]:
-        return sorted(path.name for path in self.cells.glob("*/"))
+    def stored_cells(self, asked: Iterable[Recipe] = ()) -> list[StoredCell]:
+        """In the order of the table. Their shards are read when they are first wanted."""
+        records = [self.record(path.name) for path in self.cells.glob("*/")]
+        records.sort(key=lambda record: (record.position, record.folder.name))
+        recipes = [*(recipe for record in records for recipe in record.recipes), *asked]
+        known = {recipe.listing: recipe for recipe in recipes}
+        cells: dict[str, StoredCell] = {}
+        for record in records:
+            latest = record.recipes[0] if record.recipes else None
+            same = digest(latest.cell_id, latest.method.places) if latest else record.folder.name
+            cells.setdefault(same, StoredCell([], known)).records.append(record)
+        index = format_1_index(cells.values()) if recipes else None
+        for name, cell in list(cells.items()):
+            if index and cell.recipes and (old := index.pop(cell.records[0].config, cell.recipes[0])):
+                cells[old.id] = StoredCell(old.records + cells.pop(name).records, known)
+        return list(cells.values())
 
-    def record(self, cell: str) -> CellRecord | None:
-        """None if the cell is not there, or its record is damaged."""
+    def record(self, cell: str) -> Record:
+        folder = self.cells / cell
         try:
-            stored = json.loads((self.cells / cell / "cell.json").read_bytes())
+            stored = json.loads((folder / "cell.json").read_bytes())
             if stored["format"] <= FORMAT:
-                return CellRecord(**stored | {"id": cell})
+                old = stored if stored["format"] == 1 else stored["format_1"]
+                recipes = list(map(Recipe.from_json, stored.get("recipes", [])))
+                return Record(folder, stored["position"], recipes, stored["config"], old and Format1Cell(old))
         except DAMAGE:
-            return None
+            return Record(folder, is_damaged=True)
         raise InputError(f"{self.path} has format {stored['format']}: a newer gpusep wrote it")
 
-    def write_record(self, record: CellRecord) -> None:
-        _write_json(self.cells / record.id / "cell.json", asdict(record))
+    def ask(self, cell: StoredCell, recipe: Recipe, config: dict[str, Any]) -> None:
+        """Makes this the version of the cell that the table puts first."""
+        record, facts = cell.records[0], recipe.facts()
+        others = [earlier for earlier in cell.recipes if not agree(facts, earlier.facts())]
+        for earlier in cell.recipes:
+            recipe = replace(recipe, metrics=earlier.metrics | recipe.metrics)
+        stored = {
+            "format": FORMAT,
+            "position": record.position,
+            "config": config,
+            "recipes": [asdict(one) for one in (recipe, *others)],
+            "format_1": record.format_1 and record.format_1.record,
+        }
+        write_json(record.folder / "cell.json", stored)
 
-    def shard_paths(self, cell: str) -> list[Path]:
-        return sorted((self.cells / cell).glob("*.parquet"))
-
-    def write_shard(self, cell: str, mixtures: range, rows: pa.Table, made: Provenance) -> None:
-        path = self.cells / cell / f"{mixtures.start:08d}-{mixtures.stop:08d}.parquet"
-        with atomically(path) as partial:
-            rows = rows.replace_schema_metadata({"gpusep": json.dumps(asdict(made))})
-            pq.write_table(rows, partial, write_page_checksum=True)
-
-    def supersede(self, shard: Path) -> None:
-        """Moves a shard and its examples to where they are kept, but not gathered."""
-        when = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")
-        kept = self.path / "superseded" / shard.parent.name
+    def set_aside(self, damaged: Path) -> None:
+        kept = self.path / "superseded" / damaged.parent.name
         kept.mkdir(parents=True, exist_ok=True)
-        start, _, stop = shard.stem.partition("-")
-        for example in shard.parent.glob("example-*.npz"):
-            if start <= example.stem.removeprefix("example-").zfill(8) < stop:
-                example.rename(kept / f"{when}-{example.name}")
-        shard.rename(kept / f"{when}-{shard.name}")
+        damaged.rename(kept / f"{uuid4().hex[:8]}-{damaged.name}")
 
     def commands(self) -> list[list[str]]:
-        try:
-            return [list(map(str, one)) for one in json.loads((self.path / "commands.json").read_bytes())]
-        except DAMAGE:
-            return []
+        """That were run into the folder, or into any that was copied into it."""
+        found: list[tuple[str, ...]] = []
+        for path in [self.path / "commands.json", *sorted(self.path.glob("commands/*.json"))]:
+            with suppress(*DAMAGE):
+                found += [tuple(map(str, command)) for command in json.loads(path.read_bytes())]
+        return list(map(list, dict.fromkeys(found)))
 
     def add_command(self, command: list[str]) -> None:
+        """``commands.json`` has them all. A copy from elsewhere would replace it, so each has a file too."""
         if command not in (known := self.commands()):
-            _write_json(self.path / "commands.json", [*known, command])
-
-
-def read_shard(path: Path) -> Shard | None:
-    """None if it is damaged."""
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            rows = file.read(use_threads=False)
-        provenance = Provenance(**json.loads(rows.schema.metadata[b"gpusep"]))
-        start, stop = map(int, path.stem.split("-"))
-    except DAMAGE:
-        return None
-    return Shard(path, range(start, stop), rows.replace_schema_metadata(), provenance)
-
-
-def _write_json(path: Path, value: object) -> None:
-    with atomically(path) as partial:
-        partial.write_text(json.dumps(value, indent=1, default=str), "utf-8")
+            when = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")
+            write_json(self.path / "commands" / f"{when}.json", [command])
+            write_json(self.path / "commands.json", [*known, command])

@@ -1,8 +1,10 @@
 """Gathering the cells of a folder into one table."""
 
+import json
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +15,29 @@ import pyarrow.parquet as pq
 from filelock import Timeout
 
 from gpusep.errors import InputError, one_line
-from gpusep.io.files import atomically
+from gpusep.io.files import atomically, digest
 from gpusep.io.spreadsheet import write_csv
-from gpusep.store.columns import IDENTITY
-from gpusep.store.folder import DAMAGE, CellRecord, ResultFolder, read_shard
+from gpusep.store.columns import IDENTITY, RESERVED, STAND_IN, WHY_MISSING, Roles
+from gpusep.store.editions import Edition, editions_of, shown
+from gpusep.store.examples import Examples
+from gpusep.store.folder import ResultFolder, StoredCell
+from gpusep.store.naming import option_columns, score_columns
+from gpusep.store.shard import DAMAGE, Shard
+
+EDITION = "#edition"  # of a row, while the table is made
 
 
 @dataclass(frozen=True)
 class Gathered:
     table: pd.DataFrame
-    unfinished: list[str]  # a sentence for each cell that is incomplete or damaged
+    unfinished: list[str] = field(default_factory=list)  # a sentence for each cell, or each damaged file
+    examples: Examples = field(default_factory=dict)
+    cells: list[StoredCell] = field(default_factory=list)
+
+    def stamp(self) -> bytes:
+        """Changes with anything that the table is gathered from."""
+        state = ([[s.path.name for s in c.shards], [r.asked_at for r in c.recipes]] for c in self.cells)
+        return digest(*state).encode()
 
 
 def load_results(folder: str | Path) -> pd.DataFrame:
@@ -36,58 +51,102 @@ def load_results(folder: str | Path) -> pd.DataFrame:
 
 def gather(folder: ResultFolder) -> Gathered:
     if not folder.cells.is_dir():
-        return Gathered(_table_alone(folder.path / "results.parquet"), [])
-    found = {cell: folder.record(cell) for cell in folder.cell_ids()}
-    unfinished = [f"cell {cell} has a damaged cell.json" for cell in found if not found[cell]]
-    records = sorted(filter(None, found.values()), key=lambda record: record.position)
-
-    parts: list[pa.Table] = []
-    owners: list[int] = []
-    for number, record in enumerate(records):
-        done, end, damaged = 0, 0, ""
-        for path in folder.shard_paths(record.id):
-            if (shard := read_shard(path)) is None:
-                damaged = f" ({path.name} is damaged)"
-                continue
-            # A worker that outlived its run may have stored some mixtures a second time.
-            new = range(max(end, shard.mixtures.start), shard.mixtures.stop)
-            parts.append(shard.rows.slice(np.searchsorted(shard.rows["mixture"], new.start)))
-            owners.append(number)
-            done, end = done + len(new), max(end, new.stop)
-        if done < record.mixtures:
-            what = f"cell {record.id} ({record.columns['method']})"
-            unfinished.append(f"{what} has {done} of {record.mixtures} mixtures{damaged}")
-    if not parts:
-        return Gathered(pd.DataFrame(columns=[*IDENTITY, "status", "error"]), unfinished)
-
-    rows = pa.concat_tables(parts, promote_options="permissive").to_pandas()
-    owner = np.repeat(owners, [len(part) for part in parts])
-    options = _options(records).take(owner).reset_index(drop=True)
-    table = pd.concat([options, rows], axis=1)
-    return Gathered(table[[*IDENTITY, *table.columns.drop(list(IDENTITY))]], unfinished)
+        return Gathered(_table_alone(folder.path / "results.parquet"))
+    cells = folder.stored_cells()
+    every_edition = [editions_of(cell) for cell in cells]
+    unfinished = [what for pair in zip(cells, every_edition, strict=True) for what in _unfinished(*pair)]
+    editions = [edition for some in every_edition for edition in shown(some)]
+    table = _table(editions) if editions else pd.DataFrame(columns=[*IDENTITY, "status", "error"])
+    examples = {edition.id: edition.cell.kept("example", edition.shards) for edition in editions}
+    return Gathered(table, unfinished, examples, cells)
 
 
-def write_results(folder: ResultFolder, table: pd.DataFrame) -> None:
+def write_results(folder: ResultFolder, gathered: Gathered) -> None:
+    write_csv(gathered.table, folder.path / "results.csv")
+    rows = pa.Table.from_pandas(gathered.table, preserve_index=False)
+    more = {b"PANDAS_ATTRS": json.dumps(gathered.table.attrs), b"gathered": gathered.stamp()}
     with atomically(folder.path / "results.parquet") as partial:
-        table.to_parquet(partial, index=False)
-    write_csv(table, folder.path / "results.csv")
+        pq.write_table(rows.replace_schema_metadata(rows.schema.metadata | more), partial)
 
 
-def refresh_results(folder: ResultFolder, table: pd.DataFrame) -> None:
-    """For a run that ended without gathering. One that is still going will do it itself."""
-    files = [folder.path / "results.parquet", folder.path / "results.csv"]
+def refresh_results(folder: ResultFolder, gathered: Gathered) -> None:
+    """After a copy, or a run that ended without gathering. One that is still going will do it itself."""
     with suppress(*DAMAGE):
-        if files[1].exists() and pq.read_metadata(files[0]).num_rows == len(table):
+        stamp = pq.read_schema(folder.path / "results.parquet").metadata[b"gathered"]
+        if stamp == gathered.stamp() and (folder.path / "results.csv").exists():
             return
     if folder.cells.is_dir():
         with suppress(Timeout), folder.lock.acquire(blocking=False):
-            write_results(folder, table)
+            write_results(folder, gathered)
 
 
-def _options(records: list[CellRecord]) -> pd.DataFrame:
-    names = dict.fromkeys(name for record in records for name in record.columns)
-    columns = {name: _nullable([record.columns.get(name) for record in records]) for name in names}
-    return pd.DataFrame({"cell": [record.id for record in records], **columns})
+def _unfinished(cell: StoredCell, editions: list[Edition]) -> Iterator[str]:
+    damaged = f"{cell.damaged[0].name} is damaged" if cell.damaged else ""
+    if editions and not (latest := editions[0]).is_finished:
+        has = f"has {latest.done} of {latest.recipe.mixtures} mixtures"
+        yield f"cell {cell.id} ({latest.recipe.method.name}) {has}" + (damaged and f" ({damaged})")
+    elif damaged:
+        yield f"in cell {cell.id}, {damaged}"
+
+
+def _table(editions: list[Edition]) -> pd.DataFrame:
+    measures, score_names = score_columns(editions)
+    shards = [_rows(s, number, e, score_names[s]) for number, e in enumerate(editions) for s in e.shards]
+    in_order = [(EDITION, "ascending"), ("mixture", "ascending")]
+    rows = pa.concat_tables(shards, promote_options="permissive").sort_by(in_order).to_pandas()
+    if any(sum(len(shard.mixtures) for shard in e.shards) > len(e.mixtures) for e in editions):
+        rows = _merged(rows)
+    rows = _with_reasons(rows)
+
+    described = option_columns(editions)
+    for parts in described.values():
+        parts["method"] = {f"method_{k}" if k in measures else k: v for k, v in parts["method"].items()}
+    options = [{k: v for part in parts.values() for k, v in part.items()} for parts in described.values()]
+    names = dict.fromkeys(name for values in options for name in values)
+    columns = {name: _nullable([values.get(name) for values in options]) for name in names}
+    cells = pd.DataFrame({"cell": [edition.id for edition in editions], **columns})
+    table = pd.concat([cells.take(rows.pop(EDITION)).reset_index(drop=True), rows], axis=1)
+
+    of_methods = {name for parts in described.values() for name in parts["method"]}
+    roles = Roles(
+        measures,
+        [name for name in names if name not in of_methods and name not in RESERVED],
+        [name for name in names if name in of_methods and name not in RESERVED],
+        {k: v for edition in editions for k, v in edition.recipe.method.only_with.items()},
+        [name for name in rows if name not in measures],
+    )
+    return roles.attach(table[[*IDENTITY, *table.columns.drop(list(IDENTITY))]])
+
+
+def _rows(shard: Shard, number: int, edition: Edition, score_names: dict[str, str]) -> pa.Table:
+    """A shard's rows under the table's names, without failures on mixtures that another pass finished."""
+    rows, names = shard.rows, {name: name for name in shard.rows.column_names}
+    for metric in shard.recipe.metrics:
+        for prefix in ("", STAND_IN, WHY_MISSING):
+            if metric not in score_names:
+                names.pop(prefix + metric, None)
+            elif prefix + metric in names:
+                names[prefix + metric] = prefix + score_names[metric]
+    if mended := shard.failed & edition.ok:
+        rows = rows.filter(~np.isin(rows["mixture"], list(mended)))
+    rows = rows.select(list(names)).rename_columns(list(names.values()))
+    return rows.append_column(EDITION, pa.repeat(number, len(rows)))
+
+
+def _merged(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row from several passes. Each column keeps its first value, and a failure its latest cause."""
+    passes = rows.groupby([EDITION, "mixture", "stage", "source"], sort=False, as_index=False)
+    return passes.first().assign(error=passes["error"].last()["error"])[rows.columns]
+
+
+def _with_reasons(rows: pd.DataFrame) -> pd.DataFrame:
+    """Why each metric is NaN goes into the one column ``error``."""
+    for column in [name for name in rows if name.startswith(WHY_MISSING)]:
+        metric, why = column.removeprefix(WHY_MISSING), rows.pop(column)
+        where = why.notna() & rows[metric].isna()
+        reasons = (rows["error"][where] + " ").fillna("") + f"{metric}: " + why[where] + "."
+        rows["error"] = rows["error"].mask(where, reasons)
+    return rows
 
 
 def _nullable(values: list[Any]) -> pd.api.extensions.ExtensionArray:

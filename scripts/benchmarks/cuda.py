@@ -17,7 +17,6 @@ import torch
 from torch import Tensor
 
 import gpusep
-from gpusep.dsp.stft import Stft
 from gpusep.testing import example_images
 from scripts.benchmarks.page import Rows, publish
 from scripts.benchmarks.timing import command, race
@@ -66,25 +65,22 @@ def methods() -> Rows:
 
 
 def peers() -> Rows:
-    import fast_bss_eval
-    import torchiva
+    from torchiva.models import LaplaceModel
 
-    stft = Stft(2048, 2048, 512)
-    iss = torchiva.T_ISS(model=torchiva.models.LaplaceModel(), n_iter=30, proj_back_mic=0)
-
-    def torchiva_iss(x: Tensor) -> Tensor:
-        return stft.inverse(iss(stft.forward(x).contiguous()), x.shape[-1])
+    from scripts.benchmarks.torch_peers import fast_bss_eval_sdr, torchiva_iss
 
     for count, seconds in ((1, 1), (1, 5), (1, 60), (32, 5), (32, 60), (1000, 5)):
         x, s = material(count, seconds * RATE)
         size = {"mixtures": count, "s": seconds}
-        ours, theirs = timed(partial(gpusep.separate, x, RATE, "auxiva"), partial(torchiva_iss, x))
+        ours, theirs = timed(
+            partial(gpusep.separate, x, RATE, "auxiva"), partial(torchiva_iss, x, LaplaceModel, 2048, 30)
+        )
         y = ours[1]
         yield {"job": "auxiva", **size, **_beside(count, *((t, sdr(s, z)) for t, z in (ours, theirs)))}
 
         ours, theirs = timed(
             partial(lambda s, y: gpusep.score(s, y, RATE)["sdr"], s, y),
-            partial(lambda s, y: fast_bss_eval.bss_eval_sources(s, y)[0], s.double(), y.double()),
+            partial(fast_bss_eval_sdr, s.double(), y.double()),
         )
         scored = ((t, float(values[:SCORED].mean())) for t, values in (ours, theirs))
         yield {"job": "BSS Eval", **size, **_beside(count, *scored)}

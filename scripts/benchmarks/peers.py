@@ -14,7 +14,7 @@ from ssspy.bss.iva import AuxLaplaceIVA
 from ssspy.transform import whiten
 from torch import Tensor
 
-from gpusep.dsp.stft import Stft
+from scripts.benchmarks.torch_peers import torchiva_iss
 from tests.oracles.multistage import istft, stft
 
 Peer = Callable[[Tensor, int, int], Tensor]  # mixtures, NFFT and iterations
@@ -43,14 +43,11 @@ def of_ssspy(kind: type, **options: object) -> Peer:
 
 
 def of_torchiva(model: type) -> Peer:
-    """With its ISS update, the one that runs on today's torch."""
-
     def peer(mixtures: Tensor, nfft: int, iterations: int) -> Tensor:
-        frames, outputs = Stft(nfft, nfft, nfft // 4), []
+        outputs = []
         for x in mixtures:
             torch.manual_seed(0)
-            iss = torchiva.T_ISS(model=model(), n_iter=iterations, proj_back_mic=0)
-            outputs.append(frames.inverse(iss(frames.forward(x).contiguous()), x.shape[-1]))
+            outputs.append(torchiva_iss(x, model, nfft, iterations))
         return torch.stack(outputs)
 
     return peer

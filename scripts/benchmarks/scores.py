@@ -19,6 +19,7 @@ from scripts.benchmarks import peers
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import RATE, held_out
 from scripts.benchmarks.timing import race
+from scripts.benchmarks.torch_peers import fast_bss_eval_sdr
 
 PEER_MIXTURES = 4
 
@@ -32,7 +33,7 @@ def scores(data: Path) -> Rows:
         jobs = {
             "BSS Eval": (
                 partial(_bss_ours, s, y),
-                [partial(form, *few) for form in (_bss_batched, _bss_each, _bss_numpy)],
+                [partial(form, *few) for form in (fast_bss_eval_sdr, _bss_each, _bss_numpy)],
             ),
             "STOI": (partial(intelligibility, s, y, RATE, False), [partial(_pystoi, *few, False)]),
         }
@@ -64,16 +65,12 @@ def _bss_ours(s: Tensor, y: Tensor) -> Tensor:
     return gpusep.score(s, y, RATE)["sdr"]
 
 
-def _bss_batched(s: Tensor, y: Tensor) -> Tensor:
-    return fast_bss_eval.bss_eval_sources(s, y)[0]
-
-
 def _bss_each(s: Tensor, y: Tensor) -> Tensor:
-    return torch.stack(list(map(_bss_batched, s, y)))
+    return torch.stack(list(map(fast_bss_eval_sdr, s, y)))
 
 
 def _bss_numpy(s: Tensor, y: Tensor) -> list[np.ndarray]:
-    return list(map(_bss_batched, s.numpy(), y.numpy()))
+    return list(map(fast_bss_eval_sdr, s.numpy(), y.numpy()))
 
 
 def _pystoi(s: Tensor, y: Tensor, extended: bool) -> list[list[float]]:

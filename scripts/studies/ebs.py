@@ -7,6 +7,7 @@ from gpusep.analysis.papers.ebs_figures import spectral_energy
 from gpusep.analysis.papers.ebs_training import quality_curves
 from gpusep.analysis.stats.design import Design
 from gpusep.store.folder import ResultFolder
+from gpusep.store.table import gather
 from scripts.studies.study import Study
 
 PAPER_PERCENT = {2: 20, 3: 35, 4: 55}
@@ -64,7 +65,7 @@ def write(study: Study) -> None:
     sdr = sdr.assign(mean=sdr.mean(axis=1)).sort_index(ascending=[True, False, True]).reset_index()
     study.table("noise", "SDR with the paper's p, and with microphone noise", sdr)
 
-    energy = spectral_energy(Design(default), ResultFolder(study.runs / "default"))
+    energy = spectral_energy(Design(default), gather(ResultFolder(study.runs / "default")).examples)
     note = "The same for both ways of mixing, to within the STFT's error."
     study.table("fig1_fig2", "Figs. 1 and 2: each bin's share of the energy", energy, note, show=False)
     study.figures("default", ebs_energy="Spectral energy, and its running sum.")

@@ -76,8 +76,8 @@ def test_the_report_says_what_has_not_finished(out, cli):
 
 
 def test_users_text_stays_text(sweep, cli):
-    for name in (HOSTILE, "[plain]"):
-        shutil.copytree(Demo().folder(), name)
+    for name, left_out in ((HOSTILE, "low1*"), ("[plain]", "low2*")):
+        shutil.copytree(Demo().folder(), name, ignore=shutil.ignore_patterns(left_out))
         sweep("", f"speech.path={name}").ok()
     cli("report out").ok()
     assert "<img src=x" not in Path("out/report.html").read_text()
@@ -92,7 +92,7 @@ def test_reading_a_folder_executes_nothing_from_it(out, cli):
         def __reduce__(self):
             return Path.touch, (out / "sprung",)
 
-    first, second, *_ = out.glob("cells/*/example-0.npz")
+    first, second, *_ = out.glob("cells/*/example-0-*.npz")
     first.write_bytes(pickle.dumps(Trap()))
     np.savez(second, mixture=np.array([Trap()], object))
     cli("report out").ok()

@@ -12,6 +12,7 @@ import gpusep
 from gpusep.io import audio
 
 OWN = """
+import os
 import numpy as np
 import torch
 import gpusep
@@ -34,7 +35,7 @@ class Net(torch.nn.Module):
         return self.layer(mixture)
 
 def fussy(mixture, how="raise"):
-    if abs(mixture[0, 5000] - np.load("bad.npy")) > 1e-6:
+    if abs(mixture[0, 5000] - float(os.environ["BAD"])) > 1e-6:
         return mixture
     if how == "raise":
         raise RuntimeError("not\\nthis one")
@@ -78,7 +79,7 @@ def test_editing_the_file_or_the_checkpoint_invalidates_results(sweep, own):
     np.testing.assert_allclose(
         gpusep.load_results("out")["sdr"], gpusep.load_results("same")["sdr"], atol=1e-3
     )
-    Path("my work (1).py").write_text(OWN + "# edited")
+    Path("my work (1).py").write_text(OWN.replace("self.layer(mixture)", "2 * self.layer(mixture)"))
     assert "3 computed" in run()
 
 
@@ -91,11 +92,11 @@ def test_editing_the_file_or_the_checkpoint_invalidates_results(sweep, own):
         ("shape", "must return"),
     ],
 )
-def test_a_mixture_that_fails_keeps_its_rows_and_disturbs_nothing(cli, sweep, own, how, why):
+def test_a_mixture_that_fails_keeps_its_rows_and_disturbs_nothing(cli, sweep, own, how, why, monkeypatch):
     cli("export mixtures=3 scene.duration=1 out=set").ok()
-    np.save("bad.npy", audio.read(Path("set/mix/000001.wav"))[0][0, 5000])
+    monkeypatch.setenv("BAD", str(audio.read(Path("set/mix/000001.wav"))[0][0, 5000]))
     ended = sweep(f"method.how={how}", f"method={own('fussy')},unprocessed")
-    ended.refused("1 mixture(s) failed", why)
+    ended.failed("1 mixture(s) failed", why)
     table = gpusep.load_results("out")
     fussy, plain = (table[table["method"] == name].reset_index() for name in ("fussy", "unprocessed"))
     assert fussy["status"].tolist() == ["ok"] * 2 + ["failed"] * 2 + ["ok"] * 2
@@ -103,8 +104,8 @@ def test_a_mixture_that_fails_keeps_its_rows_and_disturbs_nothing(cli, sweep, ow
     np.testing.assert_allclose(fussy["unprocessed_sdr"][2:4], plain["sdr"][2:4], atol=1e-6)
     assert "fussy failed on 1 of 3 mixtures" in cli("report out").ok()
 
-    np.save("bad.npy", 99)
-    sweep(f"method.how={how}", f"method={own('fussy')}").refused("failed")
+    monkeypatch.setenv("BAD", "99")
+    sweep(f"method.how={how}", f"method={own('fussy')}").failed("failed")
     sweep(f"method.how={how} retry=true", f"method={own('fussy')}").ok()
 
 
@@ -172,7 +173,7 @@ def test_exported_mixtures_come_back_as_a_method_and_as_a_data_set(cli, sweep):
     assert scores.shape == (6, 4) and np.ptp(scores, axis=1).max() < 0.01
 
     Path("theirs/000002_2.wav").unlink()
-    sweep("method=estimates method.path=theirs").refused("000002_2")
+    sweep("method=estimates method.path=theirs").failed("000002_2")
 
 
 def test_a_clip_scores_the_same_whatever_shares_its_batch(cli):

@@ -1,6 +1,7 @@
 import errno
 import json
 import shutil
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -10,15 +11,13 @@ import pytest
 import torch
 
 import gpusep
-from gpusep.experiment import background, plan
-from gpusep.io import audio
+from gpusep.experiment import background
 from gpusep.methods.ica_and_masks.joint_diag import JointDiag
 from gpusep.methods.iva.auxiva import AuxIva
 from gpusep.metrics import bss_eval
 from gpusep.runtime import memory
 from gpusep.scenes.room import Room
-from gpusep.scenes.speech import Demo
-from gpusep.store import folder as store
+from gpusep.store import shard as store
 
 KEYS = ["cell", "mixture", "stage", "source"]
 
@@ -46,7 +45,7 @@ def test_the_table_has_a_row_for_each_cell_mixture_stage_and_source(sweep):
     assert table.groupby("method")["mic"].nunique().to_dict() == {"auxiva": 1, "multistage": 2}
     assert (table[["seconds", "peak_memory_mb"]] > 0).all(axis=None)
     shard = store.read_shard(next(Path("out/cells").glob("*/*.parquet")))
-    assert {"versions", "threads", "device", "batch_size"} <= set(shard.provenance.environment)
+    assert {"versions", "threads", "device", "batch_size"} <= set(shard.environment)
 
 
 def test_batches_shards_and_resuming_do_not_change_the_table(sweep):
@@ -81,36 +80,8 @@ def test_what_a_sweep_leaves_unchanged_is_computed_once_and_still_charged(sweep,
 def test_verify_fails_a_run_that_mir_eval_disagrees_with(sweep, monkeypatch):
     sweep("method=multistage,unprocessed method.iterations=5 verify=2 out=good").ok()
     monkeypatch.setattr(bss_eval, "LOADING", 1e-4)
-    sweep("verify=1").refused("mir_eval")
+    sweep("verify=1").failed("mir_eval")
     assert results().groupby("mixture")["status"].first().tolist() == ["failed", "ok", "ok"]
-
-
-def test_a_changed_speech_folder_supersedes_every_cell_that_used_it(sweep):
-    shutil.copytree(Demo().folder(), "speech")
-    sweep("speech.path=speech scene.rt60=0.05,0.1").ok()
-    before = results()
-    used = Path("speech", f"{before['talker'][0]}.ogg")
-    used.touch()
-    assert "0 computed" in sweep("speech.path=speech scene.rt60=0.05,0.1").ok()
-
-    signal, rate = audio.read(used)
-    audio.write(used, signal[:, ::-1], rate)
-    assert "3 computed" in sweep("speech.path=speech scene.rt60=0.1").ok()
-    with pytest.warns(UserWarning, match="0 of 3 mixtures"):
-        after = results()
-    assert after["rt60"].unique() == [0.1] and after["speech"].unique() == ["speech"]
-    assert len(list(Path("out/superseded").glob("*/*.parquet"))) == 2
-
-    used.unlink()
-    assert "3 computed" in sweep("speech.path=speech scene.rt60=0.1").ok()
-
-
-def test_changed_code_or_a_new_metric_is_computed_again(sweep, monkeypatch):
-    sweep().ok()
-    assert "3 computed" in sweep("metrics=[sdr,sar]").ok()
-    monkeypatch.setattr(plan, "code_digest", lambda: "changed")
-    assert "3 computed" in sweep("metrics=[sdr,sar]").ok()
-    assert len(results()) == 6
 
 
 def test_a_costly_metric_on_the_first_mixtures_keeps_the_rest(sweep):
@@ -121,15 +92,16 @@ def test_a_costly_metric_on_the_first_mixtures_keeps_the_rest(sweep):
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-20], lambda b: b[:30] + bytes(40) + b[70:]])
-@pytest.mark.parametrize("pattern", ["*3.parquet", "cell.json"])
+@pytest.mark.parametrize("pattern", ["*3-*.parquet", "cell.json"])
 def test_damage_is_reported_and_mended(sweep, pattern, damage):
     sweep("shard_size=2").ok()
     whole, (file,) = results(), Path("out/cells").glob(f"*/{pattern}")
     file.write_bytes(damage(file.read_bytes()))
     with pytest.warns(UserWarning, match="damaged"):
-        assert len(results()) < len(whole)
-    sweep("shard_size=2").ok()
-    assert_same_scores(whole, results())
+        assert len(results()) == len(whole) - 2 * (pattern != "cell.json")  # a shard needs no record
+    assert f"{int(pattern != 'cell.json')} computed" in sweep("shard_size=2").ok()
+    with warnings.catch_warnings(action="error"):
+        assert_same_scores(whole, results())
 
 
 def test_a_mixture_stored_twice_counts_once(sweep):

@@ -23,7 +23,7 @@ def mixture_of(scene):
 
 
 def stages_of(mixture, **options):
-    return list(Multistage(**options).resolve(RecordingSetup(10_000, 2, 2))(mixture))
+    return list(Multistage(**options).resolve(RecordingSetup(10_000, 2, 2)).stages(mixture))
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyroomacoustics as pra
 import pytest
@@ -95,7 +97,13 @@ def test_anechoic_paths_are_exact_fractional_delays():
     expected = 1.5 / path * np.sinc(t[5000:5200, None] - (path - 1.5) / 343 * 16_000 - t) @ dry(scene)[0]
     assert agreement_db(expected, batch.images[0, 0, 2, 5000:5200]) > 70
     stft = Stft(512, 512, 128)
-    assert 30 < agreement_db(stft.forward(batch.mixture), scene.mix_per_bin(batch, stft)) < 60
+    assert (
+        30
+        < agreement_db(
+            stft.forward(batch.mixture), replace(scene, mixing="per_bin").mixed_per_bin(batch, stft)
+        )
+        < 60
+    )
 
 
 def test_directional_microphones_have_their_patterns_in_both_scenes():

@@ -10,11 +10,15 @@ from gpusep.analysis.listening.stimuli import KEY_FILE, read_key, stimuli
 from gpusep.analysis.stats.design import Design
 from gpusep.errors import InputError
 from gpusep.io.spreadsheet import NoHeaderError, folded, read_rows
+from gpusep.metrics.declaration import Measure
+from gpusep.store.columns import Roles
+from gpusep.store.examples import Examples
 from gpusep.store.folder import ResultFolder
 
 COLUMNS = ("listener", "stimulus", "rating")
 RATING = re.compile(r"([1-5])([.,]0*)?")
-OUR_TABLES = ("results", "anova", "means", "repeated_measures", "mos", "ebs_training")
+OUR_TABLES = ("results", "anova", "means", "repeated_measures", "mos")
+MOS = Measure("mos", "MOS", higher_is_better=True)
 
 
 def read_ratings(folder: ResultFolder) -> dict[tuple[str, str], int]:
@@ -43,17 +47,15 @@ def read_ratings(folder: ResultFolder) -> dict[tuple[str, str], int]:
     return {rated: rating for rated, (rating, _) in found.items()}
 
 
-def ratings_table(folder: ResultFolder, design: Design) -> tuple[pd.DataFrame, int]:
+def ratings_table(folder: ResultFolder, design: Design, examples: Examples) -> tuple[pd.DataFrame, int]:
     """Each listener's mean opinion of each cell and stage, and how many ratings were of old audio."""
     if not (ratings := read_ratings(folder)):
         return pd.DataFrame(), 0
-    key, current = read_key(folder), {stimulus for stimulus, *_ in stimuli(folder)}
+    key = read_key(folder)
+    cell_of = {stimulus: cell for cell, kept in reversed(examples.items()) for stimulus, *_ in stimuli(kept)}
+    rated = ((key[name], listener, mos) for (listener, name), mos in ratings.items())
     rows = pd.DataFrame(
-        [
-            (key[name].cell, key[name].stage, who, mos)
-            for (who, name), mos in ratings.items()
-            if key[name] in current
-        ],
+        [(cell_of[clip], clip.stage, listener, mos) for clip, listener, mos in rated if clip in cell_of],
         columns=["cell", "stage", "listener", "mos"],
     )
     means = rows.groupby(["cell", "stage", "listener"], as_index=False)["mos"].mean()
@@ -61,7 +63,9 @@ def ratings_table(folder: ResultFolder, design: Design) -> tuple[pd.DataFrame, i
     stages = design.table.drop_duplicates(["cell", "stage"])[
         ["cell", "method", "stage", "final", *design.factors]
     ]
-    return stages.merge(means), len(ratings) - len(rows)
+    options = [factor for factor in design.factors if factor not in design.scene_factors]
+    roles = Roles({"mos": MOS}, design.scene_factors, options, design.only_with)
+    return roles.attach(stages.merge(means)), len(ratings) - len(rows)
 
 
 def mos_table(rated: Design, tests: pd.DataFrame) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import json
 import secrets
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,9 @@ import soundfile
 from gpusep.analysis.pages import write_page
 from gpusep.errors import InputError
 from gpusep.io.files import atomically
-from gpusep.store.examples import kept_examples, read_example
-from gpusep.store.folder import DAMAGE, ResultFolder
+from gpusep.store.examples import Examples, read_example
+from gpusep.store.folder import ResultFolder
+from gpusep.store.shard import DAMAGE
 
 KEY_FILE = "listen-key.json"
 LOUDNESS_LUFS = -26
@@ -27,22 +29,25 @@ ALPHABET = "bcdfghjkmnpqrstvwxz"  # nothing that a spreadsheet takes for a numbe
 
 @dataclass(frozen=True)
 class Stimulus:
-    cell: str
+    cell: str  # its folder's name, which never changes
     mixture: int
     stage: str
     source: int
     contents: str  # so that ratings of audio that has since changed are not counted
 
 
-def stimuli(folder: ResultFolder) -> Iterator[tuple[Stimulus, np.ndarray, int]]:
-    """Each output of the kept examples. Of several stages, the paper leaves out the first."""
-    for cell in folder.cell_ids():
-        for mixture in kept_examples(folder, cell):
-            if example := read_example(folder, cell, mixture):
-                for stage in list(example.estimates)[1:] or example.estimates:
-                    for source, signal in enumerate(example.estimates[stage]):
-                        contents = hashlib.sha256(signal.tobytes()).hexdigest()[:16]
-                        yield (Stimulus(cell, mixture, stage, source, contents), signal, example.sample_rate)
+def stimuli(kept: dict[int, Path]) -> Iterator[tuple[Stimulus, np.ndarray, int]]:
+    """Each output of a cell's kept examples. Of several stages, the paper leaves out the first."""
+    for mixture, path in kept.items():
+        if example := read_example(path):
+            for stage in list(example.estimates)[1:] or example.estimates:
+                for source, signal in enumerate(example.estimates[stage]):
+                    contents = hashlib.sha256(signal.tobytes()).hexdigest()[:16]
+                    yield (
+                        Stimulus(path.parent.name, mixture, stage, source, contents),
+                        signal,
+                        example.sample_rate,
+                    )
 
 
 def read_key(folder: ResultFolder) -> dict[str, Stimulus]:
@@ -54,13 +59,13 @@ def read_key(folder: ResultFolder) -> dict[str, Stimulus]:
         raise InputError(f"{path} is damaged, and ratings cannot be read without it") from error
 
 
-def write_listening_test(folder: ResultFolder) -> tuple[Path, int]:
+def write_listening_test(folder: ResultFolder, examples: Examples) -> tuple[Path, int]:
     """The page and its number of stimuli. Names given earlier are kept, and their ratings with them."""
     from pyloudnorm import Meter
 
     names = {stimulus: name for name, stimulus in read_key(folder).items()}
     sounds: dict[str, tuple[np.ndarray, int]] = {}
-    for stimulus, signal, rate in stimuli(folder):
+    for stimulus, signal, rate in chain.from_iterable(map(stimuli, examples.values())):
         if len(signal) < rate // 2:
             raise InputError("a listening test needs mixtures of 0.5 s or more")
         if len(sounds) == MOST_STIMULI:

@@ -1,1 +1,34 @@
-"""What belongs to one paper."""
+"""What belongs to one paper. The report and the commands know it through these functions alone."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gpusep.analysis.papers.ebs_training import trained_percent, training_tables
+from gpusep.analysis.stats.design import Design
+from gpusep.analysis.table import Table
+from gpusep.store.examples import Examples
+
+if TYPE_CHECKING:
+    from gpusep.analysis.drawing import Drawing
+
+
+def trained_options(training: pd.DataFrame, spec: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a cell that the table of a training run settles."""
+    return trained_percent(training, spec)
+
+
+def paper_tables(design: Design) -> Iterator[Table]:
+    return training_tables(design.table)
+
+
+def paper_tests(tests: pd.DataFrame) -> pd.Series:
+    """The comparisons that a paper reports: output SNR before and after smoothing."""
+    return tests["metric"].eq("snr_out") & tests["a"].eq("mask")
+
+
+def paper_figures(design: Design, examples: Examples) -> Iterator["Drawing"]:
+    from gpusep.analysis.papers.ebs_figures import ebs_figures  # a run need not wait for matplotlib
+
+    return ebs_figures(design, examples)

@@ -6,36 +6,37 @@ import numpy as np
 import pandas as pd
 from scipy.signal import welch
 
-from gpusep.analysis.labels import axis_label
+from gpusep.analysis.drawing import Drawing, legend, log_time_axis, look, panels
+from gpusep.analysis.labels import axis_label, option_measure
 from gpusep.analysis.papers.ebs_training import has_training, quality_curves
-from gpusep.analysis.report.figures import Drawing, legend, log_time_axis, look, panels
 from gpusep.analysis.stats.design import Design
-from gpusep.store.examples import kept_examples, read_example
-from gpusep.store.folder import ResultFolder
+from gpusep.metrics.declaration import Measure
+from gpusep.store.examples import Examples, read_example
 
 
-def ebs_figures(design: Design, folder: ResultFolder) -> Iterator[Drawing]:
+def ebs_figures(design: Design, examples: Examples) -> Iterator[Drawing]:
     table = design.table
     if not {"mixing", "sources", "nfft"} <= set(table) or "ebs" not in design.method_factors:
         return
-    if len(energy := spectral_energy(design, folder)):
+    if len(energy := spectral_energy(design, examples)):
         yield _energy(energy)
     if has_training(table):
-        yield _training(quality_curves(table))
+        yield _training(quality_curves(table), design.measures | {"sqc": Measure("sqc", "SQC")})
     if len(design.method_factors) > 1 and set(design.factors) <= {"mixing", "sources", "energy_percent"}:
         yield _test_phase(
-            table[table["final"]], [m for m in ("sdr", "pesq", "seconds") if m in design.metrics]
+            table[table["final"]],
+            [design.measures[m] for m in ("sdr", "pesq", "seconds") if m in design.metrics],
         )
 
 
-def spectral_energy(design: Design, folder: ResultFolder) -> pd.DataFrame:
+def spectral_energy(design: Design, examples: Examples) -> pd.DataFrame:
     """Each bin's share of a mixture's energy, in percent, averaged over the kept examples."""
     parts = []
     cells = design.cells[design.cells["method"] == "ebs"].drop_duplicates("sources")
     for cell, options in cells.iterrows():
-        examples = filter(None, (read_example(folder, cell, k) for k in kept_examples(folder, cell)))
+        kept = filter(None, map(read_example, examples.get(cell, {}).values()))
         size = int(options["nfft"])
-        energies = [welch(e.mixture, nperseg=size)[1].sum(0) for e in examples if e.mixture.shape[-1] >= size]
+        energies = [welch(e.mixture, nperseg=size)[1].sum(0) for e in kept if e.mixture.shape[-1] >= size]
         if energies:
             share = 100 * np.mean([energy / energy.sum() for energy in energies], 0)
             columns = {"bin": range(len(share)), "percent": share, "cumulative": share.cumsum()}
@@ -57,7 +58,7 @@ def _energy(energy: pd.DataFrame) -> Drawing:
     return Drawing("ebs_energy", caption, figure)
 
 
-def _training(curves: pd.DataFrame) -> Drawing:
+def _training(curves: pd.DataFrame, measures: dict[str, Measure]) -> Drawing:
     by_mixing, handles = curves.groupby("mixing"), {}
     figure, axes = panels(by_mixing.ngroups, 4, height=2.4, sharex=True)
     for row, (mixing, rows) in zip(axes, by_mixing, strict=True):
@@ -65,19 +66,20 @@ def _training(curves: pd.DataFrame) -> Drawing:
         for ax, column in zip(row, ("sdr", "pesq", "sqc", "seconds"), strict=True):
             for number, (sources, curve) in enumerate(rows.groupby("sources")):
                 (handles[f"N = {sources}"],) = ax.plot(curve["energy_percent"], curve[column], **look(number))
-            ax.set(xlabel=axis_label("energy_percent"), ylabel=axis_label(column))
+            ax.set(xlabel=axis_label(option_measure("energy_percent")), ylabel=axis_label(measures[column]))
         best = rows[rows["best"]]
         row[2].plot(best["energy_percent"], best["sqc"], "ko", markersize=10, fillstyle="none")
     legend(figure, handles)
     return Drawing("ebs_training", "The training phase (its Fig. 3). The chosen p is circled.", figure)
 
 
-def _test_phase(table: pd.DataFrame, metrics: list[str]) -> Drawing:
+def _test_phase(table: pd.DataFrame, measures: list[Measure]) -> Drawing:
     by_mixing, handles = table.groupby("mixing"), {}
-    figure, axes = panels(by_mixing.ngroups, len(metrics))
+    figure, axes = panels(by_mixing.ngroups, len(measures))
     for row, (mixing, rows) in zip(axes, by_mixing, strict=True):
         row[0].set_title(f"mixing={mixing}", loc="left")
-        for ax, metric in zip(row, metrics, strict=True):
+        for ax, measure in zip(row, measures, strict=True):
+            metric = measure.name
             means = (
                 rows.groupby(["sources", "method"])[metric]
                 .mean()
@@ -91,7 +93,7 @@ def _test_phase(table: pd.DataFrame, metrics: list[str]) -> Drawing:
                     x, means[method], width, color=look(number)["color"], log=metric == "seconds"
                 )
             ax.set_xticks(range(len(means)), [f"N = {sources}" for sources in means.index])
-            ax.set_ylabel(axis_label(metric))
+            ax.set_ylabel(axis_label(measure))
             if metric == "seconds":
                 log_time_axis(ax.yaxis)
     legend(figure, handles)

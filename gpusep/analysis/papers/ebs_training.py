@@ -1,7 +1,11 @@
 """The training phase of EBS: the share of energy, p, that gives the best quality."""
 
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 import pandas as pd
 
+from gpusep.analysis.table import Table
 from gpusep.errors import InputError
 
 CONDITION = ["mixing", "sources"]
@@ -29,9 +33,25 @@ def quality_curves(table: pd.DataFrame) -> pd.DataFrame:
     return curves
 
 
-def best_energy_percent(table: pd.DataFrame, sources: int, mixing: str) -> float:
-    curves = quality_curves(table)
+def training_tables(table: pd.DataFrame) -> Iterator[Table]:
+    if has_training(table):
+        curves = quality_curves(table)
+        about = "The p with the best SQC for each number of talkers (the EBS paper's Table 1)."
+        yield Table(
+            "ebs_training", "EBS training", about, curves[curves["best"]].drop(columns="best"), curves
+        )
+
+
+def trained_percent(training: pd.DataFrame, spec: Mapping[str, Any]) -> dict[str, Any]:
+    """The test phase: ``ebs`` takes the p that training chose, unless it is given one."""
+    if spec["method"] != "ebs" or spec.get("method.energy_percent") is not None:
+        return {}
+    curves, sources, mixing = (
+        quality_curves(training),
+        spec["scene.sources"],
+        spec.get("scene.mixing", "time"),
+    )
     best = curves[curves["best"] & (curves["sources"] == sources) & (curves["mixing"] == mixing)]
     if best.empty:
         raise InputError(f"the training run has no cells with {sources} sources and mixing={mixing}")
-    return float(best["energy_percent"].iloc[0])
+    return {"method.energy_percent": float(best["energy_percent"].iloc[0])}

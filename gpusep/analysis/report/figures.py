@@ -1,75 +1,25 @@
 """The figures of any sweep: curves, distributions, and quality against time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from textwrap import fill
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
-from gpusep.analysis.labels import axis_label, label, level_order, level_text, levels_text
+from gpusep.analysis.drawing import Drawing, legend, log_time_axis, look, panels
+from gpusep.analysis.labels import axis_label, level_order, level_text, levels_text, option_measure
 from gpusep.analysis.stats.clustered import estimate_mean
 from gpusep.analysis.stats.comparisons import lines_along
 from gpusep.analysis.stats.design import Design, StageScores
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and two more.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31", "#7F7F7F")
-MARKERS = "osD^vP"
-STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e8e8e8",
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,  # a user's $ is a dollar sign
-    "axes.formatter.use_mathtext": False,
-}
 MOST_ROWS, MOST_LINES, MOST_BOXES = 4, 12, 30
-SECOND_CHOICES = ("snr_out", "pesq", "stoi", "musical_noise", "sir", "sar")
-
-
-@dataclass(frozen=True)
-class Drawing:
-    name: str
-    caption: str
-    figure: Figure
-
-
-def panels(rows: int, columns: int, height: float = 2.7, **shared: Any) -> tuple[Figure, np.ndarray]:
-    figure = Figure((max(5.5, min(10, 3.3 * columns)), height * rows + 0.4), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
-
-
-def look(number: int) -> dict[str, Any]:
-    return {
-        "color": COLOURS[number % len(COLOURS)],
-        "marker": MARKERS[number % len(MARKERS)],
-        "markersize": 4,
-    }
-
-
-def legend(figure: Figure, handles: dict[str, Any]) -> None:
-    columns = max(1, min(6, int(figure.get_figwidth() * 12) // (6 + max(map(len, handles)))))
-    figure.legend(list(handles.values()), list(handles), loc="outside upper center", ncols=columns)
-
-
-def log_time_axis(axis: Any) -> None:
-    """Plain numbers: the usual powers of ten are written in the mathematics that we switch off."""
-    low, high = axis.get_data_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(NullFormatter())
 
 
 def sweep_figures(design: Design, metric: str) -> Iterator[Drawing]:
-    others = [name for name in SECOND_CHOICES if name in design.metrics and name != metric]
+    plot_ranks = {name: one.plot_rank for name, one in design.measures.items() if one.plot_rank}
+    others = sorted(plot_ranks.keys() - {metric}, key=lambda name: (plot_ranks[name], name))
     for number, factor in enumerate(design.factors, 1):
         if lines := lines_along(factor, design.samples):
             name = factor if factor.isidentifier() else number
@@ -131,15 +81,15 @@ def _curves(
                 mean, margin = _mean_and_margin(design, line, metric)
                 (handles[name_of(line)],) = ax.plot(x, mean, **style)
                 ax.fill_between(x, mean - margin, mean + margin, color=style["color"], alpha=0.15, lw=0)
-            ax.set_ylabel(axis_label(metric))
+            ax.set_ylabel(axis_label(design.measures[metric]))
     for ax in axes[-1]:
-        ax.set_xlabel(axis_label(factor))
+        ax.set_xlabel(axis_label(option_measure(factor)))
         if not numeric or len(levels) <= 5:
             ax.set_xticks(list(place.values()), [fill(level_text(level)[-36:], 12) for level in levels])
     legend(figure, handles)
     drawn = sum(len(scenes[scene]) for scene in shown)
     some = f" {drawn} of {total} curves are drawn; means.csv has them all." if drawn < total else ""
-    return f"Means against {label(factor)}, with 95% confidence bands.{some}", figure
+    return f"Means against {option_measure(factor).label}, with 95% confidence bands.{some}", figure
 
 
 def _distributions(design: Design, samples: list[StageScores], metric: str) -> tuple[str, Figure]:
@@ -164,9 +114,9 @@ def _distributions(design: Design, samples: list[StageScores], metric: str) -> t
         range(1, len(shown) + 1), [f"{s.name}  {levels_text(s.levels)}"[:70].strip() for s in shown]
     )
     ax.invert_yaxis()
-    ax.set_xlabel(axis_label(metric))
+    ax.set_xlabel(axis_label(design.measures[metric]))
     some = f" {len(shown)} of {len(samples)} are drawn." if len(shown) < len(samples) else ""
-    return f"{label(metric)} of single mixtures: least, quartiles and greatest.{some}", figure
+    return f"{design.measures[metric].label} of single mixtures: least, quartiles and greatest.{some}", figure
 
 
 def _against_time(design: Design, samples: list[StageScores], metric: str) -> tuple[str, Figure]:
@@ -180,11 +130,15 @@ def _against_time(design: Design, samples: list[StageScores], metric: str) -> tu
         own = [sample for sample in samples if sample.name == name]
         seconds, quality = ([np.nanmean(_scores(design, s, k)) for s in own] for k in ("seconds", metric))
         (handles[name],) = ax.plot(seconds, quality, linestyle="", **look(number) | {"markersize": 6})
-    ax.set(xscale="log", xlabel=axis_label("seconds"), ylabel=axis_label(metric))
+    ax.set(
+        xscale="log",
+        xlabel=axis_label(design.measures["seconds"]),
+        ylabel=axis_label(design.measures[metric]),
+    )
     log_time_axis(ax.xaxis)
     legend(figure, handles)
     return (
-        f"Mean {label(metric)} against separation time, a point for each cell. "
+        f"Mean {design.measures[metric].label} against separation time, a point for each cell. "
         "A stage's time includes those before it.",
         figure,
     )

@@ -6,24 +6,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusep.analysis.labels import LOWER_IS_BETTER, amount, label, level_text, levels_text, p_text
+from gpusep.analysis.labels import amount, level_text, levels_text, p_text
 from gpusep.analysis.stats.clustered import LEVEL
 from gpusep.analysis.stats.comparisons import lines_along
 from gpusep.analysis.stats.design import Design, StageScores
+from gpusep.metrics.declaration import Measure
+from gpusep.store.naming import earlier_versions
 
 MOST_OF_A_KIND = 6
 
 
 def findings(design: Design, tests: pd.DataFrame, effects: pd.DataFrame, metric: str) -> list[str]:
-    tests = tests[tests["metric"] == metric]
+    tests, measure = tests[tests["metric"] == metric], design.measures[metric]
     sentences = [
         *_methods(design, tests[tests["between"] == "method"], metric),
         *_factors(design, effects[effects["metric"] == metric], metric),
-        *_stages(tests[tests["between"] == "stage"], metric),
+        *_stages(tests[tests["between"] == "stage"], measure),
     ]
     only = design.samples[-1]
     return sentences or [
-        f"{only.name} has a mean {label(metric)} of {amount(_mean(design, only, metric), metric)}."
+        f"{only.name} has a mean {measure.label} of {amount(_mean(design, only, metric), measure)}."
     ]
 
 
@@ -31,6 +33,8 @@ def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
     finals = [sample for sample in design.samples if sample.final]
     if design.cells.get("synthetic", pd.Series([False])).any():
         yield "The speech is synthetic (the demo voices). Use speech.path=DIR for real talkers."
+    if earlier := earlier_versions(design.table):
+        yield earlier
     for method in design.method_factors:
         own = [sample for sample in finals if sample.method == method]
         failed, missing = sum(s.failed for s in own), sum(s.missing for s in own)
@@ -52,7 +56,8 @@ def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
     for flag, advice in (
         ("different reference microphones", "method.mic=0 puts multistage at microphone 0"),
         ("different devices", "their times cannot be compared"),
-        ("different versions of gpusep", "running every command again renews them"),
+        ("different versions of the method", "running every command again renews them"),
+        ("different speech", "their talkers are taken for different people"),
     ):
         if tests["flags"].astype(str).str.contains(flag).any():
             yield f"Some comparisons have {flag} on their two sides: {advice}."
@@ -73,7 +78,8 @@ def _verdict(test: Any, sign: float) -> str:
 
 
 def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
-    better = -1 if metric in LOWER_IS_BETTER else 1
+    measure = design.measures[metric]
+    better = -1 if measure.higher_is_better is False else 1
     scenes: dict[str, list[StageScores]] = {}
     for sample in design.samples:
         if sample.final and not np.isnan(_mean(design, sample, metric)):
@@ -93,10 +99,15 @@ def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
             where = f"With {scene}, " if scene else ""
             who = f"{best.method} ({options})" if options else best.method
             among = " of the blind methods" if len(ranked) < len(samples) else ""
-            score, lead = (amount(x, metric) for x in (_mean(design, best, metric), abs(test.difference)))
+            score, lead = (amount(x, measure) for x in (_mean(design, best, metric), abs(test.difference)))
+            place, gap = (
+                ("highest", f"That is {lead} higher than {second.method}")
+                if measure.higher_is_better is None
+                else ("best", f"It leads {second.method} by {lead}")
+            )
             sentences.append(
-                f"{where}{who} has the best {label(metric)}{among}, {score}. "
-                f"It leads {second.method} by {lead}, {_verdict(test, np.sign(test.difference))}."
+                f"{where}{who} has the {place} {measure.label}{among}, {score}. "
+                f"{gap}, {_verdict(test, np.sign(test.difference))}."
             )
     yield from sentences[:MOST_OF_A_KIND]
     if len(sentences) > MOST_OF_A_KIND:
@@ -104,7 +115,7 @@ def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
 
 
 def _factors(design: Design, effects: pd.DataFrame, metric: str) -> Iterator[str]:
-    finals = [sample for sample in design.samples if sample.final]
+    finals, measure = [sample for sample in design.samples if sample.final], design.measures[metric]
     for factor in design.factors:
         for method in list(design.method_factors)[:MOST_OF_A_KIND]:
             lines = lines_along(factor, [sample for sample in finals if sample.method == method])
@@ -120,26 +131,26 @@ def _factors(design: Design, effects: pd.DataFrame, metric: str) -> Iterator[str
                 verb = "falls" if steps[0] < 0 else "rises"
             else:
                 verb, first, last = "ranges", means.argmin(), means.argmax()
-            ends = [f"{amount(means[k], metric)} at {factor}={level_text(levels[k])}" for k in (first, last)]
+            ends = [f"{amount(means[k], measure)} at {factor}={level_text(levels[k])}" for k in (first, last)]
             test = effects[(effects["effect"] == factor) & (effects["method"] == method)]
             verdict = "".join(
                 f"; {'the effect is real' if p < LEVEL else 'this could be chance'} ({p_text(p)})"
                 for p in test["p"]
             )
             averaged = ", averaged over the other factors" if len(full) > 1 else ""
-            yield f"For {method}, {label(metric)} {verb} from {ends[0]} to {ends[1]}{averaged}{verdict}."
+            yield f"For {method}, {measure.label} {verb} from {ends[0]} to {ends[1]}{averaged}{verdict}."
     for effect in effects[effects["method"] == "all"].itertuples():
         real = "matters" if effect.p < LEVEL else "shows no effect beyond chance"
         yield f"Over all methods, {effect.effect} {real} ({p_text(effect.p)})."
 
 
-def _stages(tests: pd.DataFrame, metric: str) -> Iterator[str]:
+def _stages(tests: pd.DataFrame, measure: Measure) -> Iterator[str]:
     for (method, a, b), cells in tests.groupby(["method", "a", "b"], sort=False):
-        change = f"In {method}, going from stage {a} to stage {b} changes {label(metric)} by"
+        change = f"In {method}, going from stage {a} to stage {b} changes {measure.label} by"
         if len(cells) == 1:
             test = next(cells.itertuples())
-            yield f"{change} {amount(test.difference, metric, '+')}, {_verdict(test, 1)}."
+            yield f"{change} {amount(test.difference, measure, '+')}, {_verdict(test, 1)}."
         else:
-            least, most = (amount(x, metric, "+") for x in cells["difference"].agg(["min", "max"]))
+            least, most = (amount(x, measure, "+") for x in cells["difference"].agg(["min", "max"]))
             real = int((cells["p_holm"] < LEVEL).sum())
             yield f"{change} {least} to {most}; the difference is real in {real} of {len(cells)} cells."

@@ -9,12 +9,12 @@ import soundfile
 from matplotlib.image import imsave
 from scipy.signal import spectrogram
 
+from gpusep.analysis.drawing import Drawing, panels
 from gpusep.analysis.labels import levels_text
 from gpusep.analysis.pages import data_uri
-from gpusep.analysis.report.figures import Drawing, panels, spread
+from gpusep.analysis.report.figures import spread
 from gpusep.analysis.stats.design import Design
-from gpusep.store.examples import Example, kept_examples, read_example
-from gpusep.store.folder import ResultFolder
+from gpusep.store.examples import Example, Examples, read_example
 
 PAGE_BYTES = 13_000_000
 MOST_EXAMPLES = 40
@@ -46,17 +46,16 @@ class Gallery:
     drawings: list[Drawing]
 
 
-def gallery(design: Design, folder: ResultFolder) -> Gallery:
+def gallery(design: Design, examples: Examples) -> Gallery:
     """As many examples as the page has room for, spread over the cells."""
     finals = [sample for sample in design.samples if sample.final]
-    stored = set(folder.cell_ids())
-    kept = [(s, k) for s in finals if s.cell in stored for k in kept_examples(folder, s.cell)]
+    kept = [(s, k) for s in finals for k in examples.get(s.cell, ())]
     kept.sort(key=lambda item: item[1])  # every cell's first before any cell's second
     firsts = [item for item in kept if item[1] == kept[0][1]]
     drawings: list[Drawing] = []
     exhibits, room = {}, PAGE_BYTES
     for sample, mixture in (_ends_first(spread(firsts, MOST_EXAMPLES)) + kept[len(firsts) :])[:MOST_EXAMPLES]:
-        if example := read_example(folder, sample.cell, mixture):
+        if example := read_example(examples[sample.cell][mixture]):
             title = ", ".join(filter(None, [sample.method, levels_text(sample.levels), f"mixture {mixture}"]))
             exhibit = _exhibit(title, example)
             if (room := room - exhibit.size()) < 0:

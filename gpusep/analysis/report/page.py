@@ -11,10 +11,11 @@ import matplotlib
 import pandas as pd
 
 from gpusep import __version__
+from gpusep.analysis.drawing import STYLE, Drawing
 from gpusep.analysis.listening.ratings import mos_table, ratings_table
 from gpusep.analysis.pages import data_uri, write_page
-from gpusep.analysis.papers.ebs_figures import ebs_figures
-from gpusep.analysis.report.figures import STYLE, Drawing, sweep_figures
+from gpusep.analysis.papers import paper_figures
+from gpusep.analysis.report.figures import sweep_figures
 from gpusep.analysis.report.findings import cautions, findings
 from gpusep.analysis.report.gallery import gallery
 from gpusep.analysis.report.tables import report_tables
@@ -43,7 +44,9 @@ def write_report(folder: ResultFolder, gathered: Gathered, metric: str | None = 
     if not design.metrics:
         raise InputError(f"every mixture in {folder.path} failed: {design.table['error'].iloc[0]}")
     metric = design.metrics[design.columns_of(metric)[0]]
-    ratings, outdated = ratings_table(folder, design)  # first, so that a bad one changes nothing
+    ratings, outdated = ratings_table(
+        folder, design, gathered.examples
+    )  # first, so that a bad one changes nothing
     tests, effects = compare(design), repeated_measures_anova(design)
     said = findings(design, tests, effects, metric)
     warned = [*cautions(design, tests), *_left_out(gathered.unfinished, outdated)]
@@ -64,8 +67,12 @@ def write_report(folder: ResultFolder, gathered: Gathered, metric: str | None = 
 
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        examples = gallery(design, folder)
-        drawings = [*sweep_figures(design, metric), *ebs_figures(design, folder), *examples.drawings]
+        examples = gallery(design, gathered.examples)
+        drawings = [
+            *sweep_figures(design, metric),
+            *paper_figures(design, gathered.examples),
+            *examples.drawings,
+        ]
         figures = [(drawing, _saved(drawing, folder.path / "figures")) for drawing in drawings]
     path = folder.path / "report.html"
     write_page(

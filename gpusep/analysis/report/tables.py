@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from gpusep.analysis.labels import label
-from gpusep.analysis.papers.ebs_training import has_training, quality_curves
+from gpusep.analysis.papers import paper_tables, paper_tests
 from gpusep.analysis.stats.design import Design
 from gpusep.analysis.stats.means import summarise, wide_means
 from gpusep.analysis.table import Table
@@ -20,7 +19,7 @@ def report_tables(
     if "peak_memory_mb" in design.table:
         peaks = design.table.groupby("cell")["peak_memory_mb"].max()
         means["peak_memory_mb"] = [peaks[sample.cell] for sample in design.samples]
-    lead = tests["metric"].isin([metric, "mos"]) | (tests["metric"].eq("snr_out") & tests["a"].eq("mask"))
+    lead = tests["metric"].isin([metric, "mos"]) | paper_tests(tests)
     tables = [
         Table(
             "means",
@@ -42,22 +41,19 @@ def report_tables(
         Table(
             "repeated_measures",
             "Repeated-measures ANOVA",
-            f"The swept factors' effects on the last stage's {label(metric)}. "
+            f"The swept factors' effects on the last stage's {design.measures[metric].label}. "
             "It needs every combination of them.",
             effects[effects["metric"] == metric],
             effects,
         ),
+        *paper_tables(design),
     ]
-    if has_training(design.table):
-        curves = quality_curves(design.table)
-        about = "The p with the best SQC for each number of talkers (the EBS paper's Table 1)."
-        tables.append(
-            Table("ebs_training", "EBS training", about, curves[curves["best"]].drop(columns="best"), curves)
-        )
     if opinions is not None:
         about = (
             "Mean opinion scores, 1 (musical noise clearly audible) to 5 (not audible). "
             "The unit is the listener."
         )
         tables.append(Table("mos", "Listening test", about, opinions))
-    return [replace(table, levels=tuple(design.factors)) for table in tables]
+    formats = {name: measure.format for name, measure in design.measures.items()}
+    formats |= dict.fromkeys(design.factors, "g")  # as they were typed
+    return [replace(table, formats=formats) for table in tables]

@@ -13,8 +13,9 @@ from gpusep.analysis.labels import level_order, level_text
 from gpusep.analysis.stats.anova import one_way_anova
 from gpusep.analysis.stats.clustered import estimate_mean
 from gpusep.analysis.stats.design import Design, StageScores, aligned, design_of
+from gpusep.metrics.declaration import Measure
+from gpusep.store.columns import SCENE_OPTIONS
 
-MASK_SCORES = ("pel", "pnr", "snr_out", "delta_snr")
 FIGURES = (
     *("metric", "f", "f_crit", "p", "mixtures", "mean_a", "mean_b", "difference", "low", "high"),
     *("effect_size", "df", "p_paired", "p_holm", "failed_a", "failed_b", "missing_a", "missing_b"),
@@ -63,16 +64,26 @@ def pairs(design: Design) -> Iterator[Pair]:
                     yield Pair("method", a, b)
 
     for factor in design.factors:
-        for line in lines_along(factor, finals):
-            yield from (Pair(factor, a, b) for a, b in pairwise(line))
+        neighbours = (pair for line in lines_along(factor, finals) for pair in pairwise(line))
+        yield from (Pair(factor, a, b) for a, b in dict.fromkeys(neighbours))
 
 
 def lines_along(factor: str, samples: list[StageScores]) -> list[list[StageScores]]:
     """The runs of samples that differ in this factor alone, each in its order."""
-    lines = _grouped(
-        [sample for sample in samples if factor in sample.levels],
-        lambda s: (s.method, s.stage, *(v for k, v in s.levels.items() if k != factor)),
-    )
+
+    def rest(sample: StageScores) -> frozenset[tuple[str, Any]]:
+        others = {name: level for name, level in sample.levels.items() if name != factor}
+        return frozenset({**others, "method": sample.method, "stage": sample.stage}.items())
+
+    alike = {rest(some[0]): some for some in _grouped([s for s in samples if factor in s.levels], rest)}
+    # Where an option has no effect, as wpe_taps with WPE off, one sample stands for all its levels.
+    most = {dict(key)["method"]: len(key) for key in sorted(alike, key=len)}
+    for key in [key for key in alike if len(key) < most[dict(key)["method"]]]:
+        if fuller := [other for other in alike if key < other]:
+            for other in fuller:
+                alike[other] = alike[other] + alike[key]
+            del alike[key]
+    lines = alike.values()
     return [sorted(line, key=lambda s: level_order(s.levels[factor])) for line in lines if len(line) > 1]
 
 
@@ -89,6 +100,7 @@ def _compared(pair: Pair, design: Design, columns: list[int]) -> Iterator[dict[s
     both = np.isfinite(x + y)
     x, y = np.where(both, x, np.nan), np.where(both, y, np.nan)
     found, anova = estimate_mean(y - x, groups), one_way_anova(x, y)
+    scored = np.isfinite(np.vstack([a.penalised, b.penalised])[:, columns]).sum(0)
     margin, p = found.margin, found.p
     levels = {k: v for k, v in (a.levels | b.levels).items() if k != pair.between}
     for k in np.flatnonzero(found.n):
@@ -116,14 +128,14 @@ def _compared(pair: Pair, design: Design, columns: list[int]) -> Iterator[dict[s
             "failed_b": b.failed,
             "missing_a": a.missing,
             "missing_b": b.missing,
-            "flags": "; ".join(_flags(pair, metric, int(found.n[k]))),
+            "flags": "; ".join(_flags(pair, design.measures[metric], int(scored[k] - 2 * found.n[k]))),
             "cell_a": a.cell,
             "cell_b": b.cell,
         }
 
 
-def _flags(pair: Pair, metric: str, compared: int) -> Iterator[str]:
-    a, b = pair.a, pair.b
+def _flags(pair: Pair, measure: Measure, left_out: int) -> Iterator[str]:
+    a, b, metric = pair.a, pair.b, measure.name
 
     def differ(trait: str) -> bool:
         return a.traits.get(trait) != b.traits.get(trait)
@@ -132,11 +144,13 @@ def _flags(pair: Pair, metric: str, compared: int) -> Iterator[str]:
         yield "one layout"
     if differ("device" if metric == "seconds" else "mic"):
         yield "different devices" if metric == "seconds" else "different reference microphones"
-    if differ("code"):
-        yield "different versions of gpusep"
+    if a.method == b.method and pair.between in SCENE_OPTIONS and differ("code_version"):
+        yield "different versions of the method"
+    if differ("speech_id"):
+        yield "different speech"
     if any(True in side.traits.get("outside_assumptions", ()) for side in (a, b)):
         yield "a method is outside its assumptions"
-    if metric in MASK_SCORES and pair.between in ("method", "window_length", "nfft", "hop"):
+    if measure.moves_with_stft and pair.between in ("method", "window_length", "nfft", "hop"):
         yield "this score's reference moves with the STFT"
-    if left_out := max(len(a.mixtures), len(b.mixtures)) - compared:
+    if left_out:
         yield f"{left_out} mixture(s) left out, with no score on one side"

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gpusep.errors import InputError, unknown
-from gpusep.store.columns import METRICS, RESERVED, SCENE_OPTIONS, SILENT_OUTPUT, STAND_IN
+from gpusep.store.columns import SCENE_OPTIONS, SILENT_OUTPUT, STAND_IN, Roles
 
 ASSUMED = {"method": "method", "stage": "output", "final": True, "source": 0, "status": "ok"}
+NAMED_WITHIN = {"talker": "speech_id", "layout": "scene_id"}  # other speech has other talkers
+TRAITS = ("mic", "device", "code_version", "speech_id", "outside_assumptions")
 FIRST_METHOD_OPTIONS = ("first_stage", "ica_nfft", "nfft")  # others follow these
 
 
@@ -23,7 +25,7 @@ class StageScores:
     method: str
     stage: str
     final: bool
-    levels: dict[str, Any]  # of the factors that apply to its method
+    levels: dict[str, Any]  # of the factors that have an effect on it
     mixtures: np.ndarray
     scores: np.ndarray  # (mixture, metric), of the outputs that exist
     penalised: np.ndarray  # the same, with failed and missing outputs scored as unprocessed
@@ -54,13 +56,11 @@ class Design:
         self.table = table.reset_index(drop=True)
         self.cells = self.table.drop_duplicates("cell").set_index("cell")
 
-        others = [c for c in table if c not in RESERVED and not c.startswith(STAND_IN)]
-        own = [c for c in others if c not in (*METRICS, *SCENE_OPTIONS) and self._is_a_score(c)]
-        scored = [c for c in (*METRICS, *own, "seconds") if c in table and table[c].notna().any()]
-        self.metrics: list[str] = scored
-        self.scene_factors = self._varied([c for c in SCENE_OPTIONS if c in table], [])
-        options = [c for c in others if c not in (*METRICS, *own, *SCENE_OPTIONS)]
-        options.sort(key=lambda name: name not in FIRST_METHOD_OPTIONS)
+        roles = Roles.of(self.table)
+        self.measures = {name: one for name, one in roles.scores.items() if table[name].notna().any()}
+        self.metrics, self.only_with = list(self.measures), roles.only_with
+        self.scene_factors = self._varied(roles.scene_options, [])
+        options = sorted(roles.method_options, key=lambda name: name not in FIRST_METHOD_OPTIONS)
         self.method_factors = {
             method: self._varied(options, self.scene_factors, cells)
             for method, cells in self.cells.groupby("method", sort=False)
@@ -75,13 +75,11 @@ class Design:
                 raise unknown("metric", name, self.metrics)
         return [self.metrics.index(name) for name in names]
 
-    def _is_a_score(self, column: str) -> bool:
-        """Options have nullable types; once through a CSV file, they are constant in a cell."""
-        if self.table[column].dtype != np.float64:
-            return False
-        ranges = self.table.groupby("cell")[column].agg(["min", "max"])
-        has_nullable_options = any(isinstance(t, pd.Float64Dtype | pd.Int64Dtype) for t in self.table.dtypes)
-        return has_nullable_options or bool((ranges["min"] < ranges["max"]).any())
+    def _levels(self, options: dict[str, Any]) -> dict[str, Any]:
+        """A cell's level of each factor that applies to its method, and has an effect there."""
+        factors = (*self.scene_factors, *self.method_factors[options["method"]])
+        needs = {name: self.only_with.get(name, {}).items() for name in factors}
+        return {k: options[k] for k in factors if all(options.get(o) in (None, v) for o, v in needs[k])}
 
     def _varied(self, options: list[str], known: list[str], cells: pd.DataFrame | None = None) -> list[str]:
         """The options that tell cells apart, without those that only follow another."""
@@ -99,13 +97,13 @@ class Design:
         failed = (table["status"] == "failed").to_numpy(bool)
         error = table.get("error", pd.Series(index=table.index))
         missing = error.eq(SILENT_OUTPUT).fillna(False).to_numpy(bool)
+        # A score with no error beside it was not asked for on that mixture.
+        was_tried = error.notna().to_numpy() if "error" in table else np.ones(len(table), bool)
         scores[np.isinf(scores) | failed[:, None]] = np.nan
         stand_ins = table.reindex(columns=[STAND_IN + name for name in self.metrics])
         penalised = np.where(np.isnan(scores), stand_ins.to_numpy(float, na_value=np.nan), scores)
-        codes = {k: pd.factorize(table[k])[0] for k in ("talker", "layout") if k in table}
-        traits = {
-            k: pd.factorize(table[k]) for k in ("mic", "device", "code", "outside_assumptions") if k in table
-        }
+        codes = {name: _codes(table, name, within) for name, within in NAMED_WITHIN.items() if name in table}
+        traits = {name: pd.factorize(table[name]) for name in TRAITS if name in table}
         mixture, source, final = (table[k].to_numpy(int) for k in ("mixture", "source", "final"))
         cells = self.cells[["method", *self.factors]].astype(object)
         described = cells.where(cells.notna(), None).to_dict("index")
@@ -126,14 +124,14 @@ class Design:
                     method,
                     stage,
                     bool(final[rows[0]]),
-                    {k: described[cell][k] for k in (*self.scene_factors, *self.method_factors[method])},
+                    self._levels(described[cell]),
                     mixtures,
                     _mean_of_sources(scores[place], there),
                     _mean_of_sources(penalised[place], there),
                     {k: np.where(there, values[place], -1) for k, values in codes.items()},
                     int((failed[place] & there).any(1).sum()),
                     int(missing[rows].sum()),
-                    (~scored & ~(failed | missing)[rows, None]).sum(0) * scored.any(0),
+                    (~scored & (was_tried & ~(failed | missing))[rows, None]).sum(0) * scored.any(0),
                     {
                         k: frozenset(v[c] for c in np.unique(at[rows]) if c >= 0)
                         for k, (at, v) in traits.items()
@@ -156,6 +154,14 @@ def aligned(samples: Sequence[StageScores], columns: list[int]) -> tuple[np.ndar
         distinct = {codes.tobytes(): codes for codes in (s.groups[kind][at] for s, at in rows)}
         groups.append(np.hstack(list(distinct.values())))
     return np.array([sample.penalised[at][:, columns] for sample, at in rows]), groups
+
+
+def _codes(table: pd.DataFrame, name: str, within: str) -> np.ndarray:
+    """A number for each talker or layout, and -1 where it is not known."""
+    codes, names = pd.factorize(table[name])
+    if within not in table or table[within].nunique() < 2:
+        return codes
+    return np.where(codes < 0, -1, codes + len(names) * (1 + pd.factorize(table[within])[0]))
 
 
 def _mean_of_sources(values: np.ndarray, there: np.ndarray) -> np.ndarray:

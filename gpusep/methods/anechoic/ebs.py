@@ -21,7 +21,7 @@ from gpusep.dsp.stft import bin_frequencies
 from gpusep.errors import InputError
 from gpusep.methods.binwise_ica.fdica import StoppedLearning
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
-from gpusep.options import Range, RecordingSetup, Spacing
+from gpusep.options import DERIVED, Range, RecordingSetup, Spacing
 
 PAPER_PERCENT = {1: 20.0, 2: 20.0, 3: 35.0, 4: 55.0}  # its Table 1, by the number of talkers
 LOADING = 1e-14
@@ -33,7 +33,7 @@ class AnechoicMethod(SpectralMethod):
 
     frame_seconds = 0.032
 
-    spacing: Spacing | None = None
+    spacing: Spacing = DERIVED
 
     def resolve(self, setup: RecordingSetup) -> Self:
         method = super().resolve(setup)
@@ -46,14 +46,13 @@ class AnechoicMethod(SpectralMethod):
 class Ebs(AnechoicMethod, StoppedLearning):
     name = "ebs"
 
-    energy_percent: Annotated[float, Range(0.01, 100, "percent")] | None = None
+    energy_percent: Annotated[float, Range(0.01, 100, "percent")] = DERIVED
     gate: Annotated[float, Range(0, 180, "degrees")] = 10.0
 
     def resolve(self, setup: RecordingSetup) -> Self:
         return super().resolve(setup).defaulting(energy_percent=PAPER_PERCENT[min(4, setup.sources)])
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
-        assert self.spacing is not None and self.energy_percent is not None
         f = bin_frequencies(X, wanted.sample_rate).double()
         selected = energetic_bins(X, self.energy_percent)  # step 1
         cosines = desprit(X, wanted.sample_rate, self.spacing, wanted.sources).double()  # step 2

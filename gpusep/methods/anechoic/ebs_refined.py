@@ -55,7 +55,6 @@ class EbsRefined(AnechoicMethod):
         return self._separate(stft.forward(x), wanted, lambda *model: stft.forward(long.unmix(*model)), noise)
 
     def _separate(self, X: Tensor, wanted: WantedOutputs, exactly: Unmix | None, noise: Tensor) -> Separated:
-        assert self.spacing is not None
         f = bin_frequencies(X, wanted.sample_rate).double()
         level = trace(covariance(X)).double() + 1e-20
         source_power = level / (X.shape[1] * wanted.sources)
@@ -86,7 +85,6 @@ class EbsRefined(AnechoicMethod):
         )
 
     def _start(self, X: Tensor, wanted: WantedOutputs) -> Paths:
-        assert self.spacing is not None
         cosines = desprit(X, wanted.sample_rate, self.spacing, wanted.sources).double()
         delays = plane_wave_delays(cosines, X.shape[1], self.spacing)
         return Paths(torch.ones_like(delays), delays)

@@ -9,22 +9,20 @@ from torch import Tensor
 from gpusep.dsp.elementwise import nonzero, power
 from gpusep.dsp.masks import ideal_binary_mask
 from gpusep.errors import InputError
-from gpusep.methods.base import MaskingMethod
-from gpusep.methods.mixture_batch import MixtureBatch, Stage
+from gpusep.methods.base import MaskingMethod, Stage
+from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.runtime.chunks import in_chunks
 
 
 @dataclass(frozen=True, kw_only=True)
 class Oracle(MaskingMethod):
     sees_truth = True
+    takes_spectra = True  # microphone 0 hears the same under either way of mixing
     min_channels = 1
     needs_a_channel_per_source = False
 
     @abstractmethod
     def mask(self, S: Tensor) -> Tensor: ...
-
-    def takes_spectra(self) -> bool:
-        return True  # microphone 0 hears the same under either way of mixing
 
     def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
         if mixture.images is None:

@@ -23,9 +23,10 @@ from gpusep.dsp.outer import covariance
 from gpusep.dsp.steering import delay_matrix
 from gpusep.dsp.stft import Stft
 from gpusep.errors import InputError
-from gpusep.methods.mixture_batch import MixtureBatch, Stage
+from gpusep.methods.base import Stage
+from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.spectral import FramedMethod
-from gpusep.options import Fraction, Iterations, Options, Range, RecordingSetup, Samples
+from gpusep.options import DERIVED, Fraction, Iterations, Options, Range, RecordingSetup, Samples
 from gpusep.runtime.chunks import in_chunks
 from gpusep.runtime.iterate import iterate
 
@@ -38,7 +39,7 @@ class Diagonalisation(Options):
     """The options that ``multistage`` shares."""
 
     blocks: Annotated[int, Range(2, 1000)] = 10
-    filter_length: Samples | None = None  # a quarter of the frame
+    filter_length: Samples = DERIVED  # a quarter of the frame
     step: Fraction = 1.0
     penalty: Annotated[float, Range(0, ZETA / XI)] = 0.1
 
@@ -82,7 +83,6 @@ class JointDiag(FramedMethod, Diagonalisation):
 
     def diagonalise(self, R: Tensor, W: Tensor, lead: Tensor) -> Tensor:
         """Gradient descent on J from ``W``, for ``R`` ``(batch, block, M, M, freq)``."""
-        assert self.filter_length is not None
         size, nfft = R.shape[-2], 2 * (R.shape[-1] - 1)
         R = R / nonzero(trace(R)).sqrt()  # so that loud blocks do not decide everything
         R = (R / nonzero(power(R).sum((1, 2, 3), keepdim=True)).sqrt()).flatten(2, 3)

@@ -12,14 +12,20 @@ from gpusep.dsp.elementwise import peak
 from gpusep.dsp.masks import dominance_mask
 from gpusep.dsp.stft import Stft, mask_stft
 from gpusep.errors import InputError
-from gpusep.methods.base import Method
-from gpusep.methods.ica_and_masks.joint_diag import Diagonalisation
-from gpusep.methods.mixture_batch import MixtureBatch, Stage
-from gpusep.methods.registry import method_class
+from gpusep.methods.base import Method, Stage
+from gpusep.methods.ica_and_masks.joint_diag import Diagonalisation, JointDiag
+from gpusep.methods.iva.auxiva import AuxIva
+from gpusep.methods.iva.ilrma import Ilrma
+from gpusep.methods.mixture_batch import MixtureBatch
+from gpusep.methods.spatial_models.cacgmm import Cacgmm
+from gpusep.methods.spatial_models.fastmnmf import FastMnmf
 from gpusep.methods.spectral import FramedMethod
-from gpusep.options import MAX_CHANNELS, Fraction, Iterations, Range, RecordingSetup, Samples
+from gpusep.options import DERIVED, MAX_CHANNELS, Fraction, Iterations, Range, RecordingSetup, Samples
 from gpusep.runtime.chunks import in_chunks
 
+FIRST_STAGES: dict[str, type[FramedMethod]] = {
+    kind.name: kind for kind in (JointDiag, AuxIva, Ilrma, FastMnmf, Cacgmm)
+}
 PAPER_RATE = 10_000
 PAPER_QUEFRENCIES = {"l_env": 8, "l_low": 16, "l_high": 120}
 
@@ -29,21 +35,22 @@ class Multistage(Method, Diagonalisation):
     name = "multistage"
     stage_names = ("ica", "mask", "smooth")
     needs_a_channel_per_source = False  # its first stage decides
+    only_with = {name: {"first_stage": "joint_diag"} for name in Diagonalisation.names()}
 
     # In the order in which the stages use them, which is the order in which a sweep runs.
     first_stage: Literal["joint_diag", "auxiva", "ilrma", "fastmnmf", "cacgmm"] = "joint_diag"
-    ica_nfft: Samples | None = None
-    iterations: Iterations | None = None
+    ica_nfft: Samples = DERIVED
+    iterations: Iterations = DERIVED
     mic: Annotated[int, Range(0, MAX_CHANNELS - 1)] | None = None  # None: output i at microphone i
 
-    window_length: Samples | None = None
-    nfft: Samples | None = None
-    hop: Samples | None = None
+    window_length: Samples = DERIVED
+    nfft: Samples = DERIVED
+    hop: Samples = DERIVED
     tau: Annotated[float, Range(0.01, 100)] = 1.0
 
-    l_low: Samples | None = None
-    l_high: Samples | None = None
-    l_env: Annotated[int, Range(0, 65_536)] | None = None
+    l_low: Samples = DERIVED
+    l_high: Samples = DERIVED
+    l_env: Annotated[int, Range(0, 65_536)] = DERIVED
     gamma_env: Fraction = 0.0
     gamma_pitch: Fraction = 0.4
     gamma_peak: Fraction = 0.8
@@ -63,7 +70,7 @@ class Multistage(Method, Diagonalisation):
             filter_length=first.get("filter_length"),
             **{name: round(l * scale) for name, l in PAPER_QUEFRENCIES.items()},
         )
-        l_env, l_low, l_high = method._quefrencies()
+        l_env, l_low, l_high = method.l_env, method.l_low, method.l_high
         if not l_env < l_low <= l_high <= self.stft(setup.sample_rate).nfft // 2:
             raise InputError(
                 f"the quefrencies must keep l_env < l_low <= l_high <= nfft / 2, "
@@ -78,20 +85,19 @@ class Multistage(Method, Diagonalisation):
         mics = tuple(n % channels if self.mic is None else self.mic for n in range(mixture.sources))
         x, first = at_mics(mixture.waveform, mics), self._first()
         item_bytes = 16 * mixture.sources * stft.units(mixture.length)
-        l_env, l_low, l_high = self._quefrencies()
 
         def mask(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
             M = dominance_mask(stft.forward(y / peak(y)), self.tau)  # eqs. 5 to 8
             masked = stft.inverse(M * stft.forward(x), mixture.length)  # eqs. 9 and 10
-            return masked, M, pitch_quefrency(stft.forward(masked), l_low, l_high)
+            return masked, M, pitch_quefrency(stft.forward(masked), self.l_low, self.l_high)
 
         def smooth(x: Tensor, M: Tensor, l_pitch: Tensor) -> tuple[Tensor, ...]:
             gain = smooth_mask(
                 M,
                 l_pitch,
                 floor=self.mask_floor,
-                l_env=l_env,
-                l_high=l_high,
+                l_env=self.l_env,
+                l_high=self.l_high,
                 gamma_env=self.gamma_env,
                 gamma_pitch=self.gamma_pitch,
                 gamma_peak=self.gamma_peak,
@@ -104,20 +110,18 @@ class Multistage(Method, Diagonalisation):
         y = ica.estimate if ica.unscaled is None else ica.unscaled
         masked, M, l_pitch = mixture.reuse(
             "mask",
-            (first, mics, stft, self.tau, l_low, l_high),
+            (first, mics, stft, self.tau, self.l_low, self.l_high),
             lambda: in_chunks(mask, x, y, item_bytes=item_bytes),
         )
         yield Stage("mask", masked, mics, stft, M)
         smoothed, gain = in_chunks(smooth, x, M, l_pitch, item_bytes=item_bytes)
         yield Stage("smooth", smoothed, mics, stft, gain)
 
+    def inner_methods(self) -> tuple[Method, ...]:
+        return (self._first(),)
+
     def _first(self) -> FramedMethod:
-        kind = method_class(self.first_stage)
-        assert issubclass(kind, FramedMethod)
+        kind = FIRST_STAGES[self.first_stage]
         given = {name: getattr(self, name) for name in ("iterations", *Diagonalisation.names())}
         given["nfft"] = self.ica_nfft
         return kind(**{k: v for k, v in given.items() if v is not None and k in kind.names()})
-
-    def _quefrencies(self) -> tuple[int, int, int]:
-        assert self.l_env is not None and self.l_low and self.l_high
-        return self.l_env, self.l_low, self.l_high

@@ -18,9 +18,10 @@ from gpusep.dsp.elementwise import energy, tiny
 from gpusep.dsp.fft import fast_length
 from gpusep.dsp.masks import dominance_mask
 from gpusep.dsp.stft import Stft
-from gpusep.methods.base import MaskingMethod
-from gpusep.methods.mixture_batch import MixtureBatch, Stage
-from gpusep.options import Fraction, Range, RecordingSetup
+from gpusep.methods.base import MaskingMethod, Stage
+from gpusep.methods.footprint import Footprint
+from gpusep.methods.mixture_batch import MixtureBatch
+from gpusep.options import DERIVED, Fraction, Range, RecordingSetup
 from gpusep.runtime.chunks import in_chunks
 
 INSTANTANEOUS = {"tau_c": 3000.0, "tau_e": 20.0, "tau_c1": 0.15, "tau_c2": 0.06}
@@ -35,20 +36,18 @@ class Pedersen(MaskingMethod):
     name = "pedersen"
     needs_a_channel_per_source = False
     counts_sources = True
+    footprint = Footprint(per_unit=16)  # its tree
 
-    reverberant: bool | None = None  # chooses the thresholds below, and merging by envelopes
+    reverberant: bool = DERIVED  # chooses the thresholds below, and merging by envelopes
     tau: Annotated[float, Range(1, 100)] = 1.0
-    tau_c: Annotated[float, Range(1, 1e9)] | None = None  # a condition number that means one source
-    tau_e: Annotated[float, Range(0, DISCARDED_DB, "dB")] | None = None  # a part too weak to split
-    tau_c1: Fraction | None = None  # the correlation at which candidates merge
-    tau_c2: Fraction | None = None  # and at which a weak part joins one
+    tau_c: Annotated[float, Range(1, 1e9)] = DERIVED  # a condition number that means one source
+    tau_e: Annotated[float, Range(0, DISCARDED_DB, "dB")] = DERIVED  # a part too weak to split
+    tau_c1: Fraction = DERIVED  # the correlation at which candidates merge
+    tau_c2: Fraction = DERIVED  # and at which a weak part joins one
 
     def resolve(self, setup: RecordingSetup) -> Self:
         method = super().resolve(setup).defaulting(reverberant=setup.reverberant)
         return method.defaulting(**REVERBERANT if method.reverberant else INSTANTANEOUS)
-
-    def size(self, setup: RecordingSetup, length: int) -> int:
-        return self.stft(setup.sample_rate).units(length) * 16  # its tree is its memory
 
     def facts(self, setup: RecordingSetup) -> dict[str, object]:
         return {"outside_assumptions": not setup.directional}
@@ -63,8 +62,6 @@ class Pedersen(MaskingMethod):
         yield Stage("output", estimate, stft=stft, mask=mask, details={"sources_found": found})
 
     def _separate(self, x: Tensor, stft: Stft, rate: int, outputs: int) -> tuple[Tensor, ...]:
-        assert self.tau_c1 is not None and self.tau_c2 is not None and self.tau_e is not None
-        assert self.tau_c is not None
         X, total = stft.forward(x), energy(x).sum(-1) + tiny(x)
         whole = Nodes(torch.arange(len(x), device=x.device), torch.ones_like(X[:, 0].mT, dtype=torch.bool), x)
         is_alone = band_condition(x, rate) > self.tau_c  # ICA has nothing to split there
@@ -98,14 +95,12 @@ class Pedersen(MaskingMethod):
 
     def _split(self, nodes: Nodes, X: Tensor, stft: Stft, rate: int) -> tuple[Nodes, Tensor]:
         """Each node's two children, and whether each holds a single source."""
-        tau_c = self.tau_c
-        assert tau_c is not None
 
         def of_chunk(item: Tensor, mask: Tensor, signal: Tensor) -> tuple[Tensor, ...]:
             Y = stft.forward(infomax(signal) @ signal)
             masks = dominance_mask(Y, self.tau).mT & mask.unsqueeze(1)
             signals = stft.inverse(masks.mT.unsqueeze(2) * X.mT[item].mT.unsqueeze(1), signal.shape[-1])
-            return masks, signals, band_condition(signals, rate) > tau_c
+            return masks, signals, band_condition(signals, rate) > self.tau_c
 
         masks, signals, is_single = in_chunks(
             of_chunk, nodes.item, nodes.mask, nodes.signal, item_bytes=32 * nodes.mask[0].numel()

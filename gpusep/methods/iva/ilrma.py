@@ -6,7 +6,7 @@ from typing import Annotated
 from torch import Tensor
 
 from gpusep.bss.iterative_projection import iterative_projection
-from gpusep.bss.source_models import FLOOR, Nmf
+from gpusep.bss.source_models import Nmf, gradient_parts, unit_weight
 from gpusep.bss.whitening import Whitened
 from gpusep.dsp.elementwise import power
 from gpusep.dsp.outer import BinProducts
@@ -39,9 +39,7 @@ def ilrma(products: BinProducts, W: Tensor, model: Nmf, iterations: int) -> Tens
         W, model = W * level.rsqrt(), Nmf(bases / level.mT, activations)
         P = products.power(W).contiguous()
         for update in (Nmf.with_bases, Nmf.with_activations):
-            weight = model.power().add_(FLOOR).reciprocal_()
-            model = update(model, (P * weight).mul_(weight), weight)
-        weight = model.power().add_(FLOOR).reciprocal_()
-        return iterative_projection(W, products.covariance(weight)), *model
+            model = update(model, *gradient_parts(P, model.power()))
+        return iterative_projection(W, products.covariance(unit_weight(model.power()))), *model
 
     return iterate(step, (W, *model), iterations)[0]

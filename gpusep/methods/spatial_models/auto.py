@@ -17,11 +17,12 @@ from torch import Tensor
 from gpusep.bss.guided import Guided, sharpened
 from gpusep.dsp.elementwise import energy
 from gpusep.dsp.stft import Stft, power_of_two
-from gpusep.methods.base import Method
-from gpusep.methods.mixture_batch import MixtureBatch, Stage
+from gpusep.methods.base import Method, Stage
+from gpusep.methods.footprint import Footprint
+from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.spatial_models.cacgmm import Cacgmm
 from gpusep.methods.spectral import WantedOutputs
-from gpusep.options import Range, RecordingSetup
+from gpusep.options import Range
 from gpusep.runtime.chunks import in_chunks
 
 LONG_SECONDS = 0.512
@@ -35,14 +36,12 @@ DRY_DB = 16.5
 class Auto(Method):
     name = "auto"
     needs_a_channel_per_source = False
+    footprint = Footprint(copies=2)
 
     rounds: Annotated[int, Range(1, 100)] = 4
 
     def stft(self, sample_rate: int) -> Stft:
         return _frames(power_of_two(LONG_SECONDS, sample_rate), overlap=8)
-
-    def size(self, setup: RecordingSetup, length: int) -> int:
-        return 2 * super().size(setup, length)  # it holds several spectra at once
 
     def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
         separate = partial(self._separate, wanted=WantedOutputs(mixture.sample_rate, (0,) * mixture.sources))

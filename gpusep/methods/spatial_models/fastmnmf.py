@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gpusep.bss.iterative_projection import iterative_projection
-from gpusep.bss.source_models import FLOOR, Nmf, multiplied
+from gpusep.bss.source_models import FLOOR, Nmf, gradient_parts, multiplied, unit_weight
 from gpusep.bss.whitening import Whitened
 from gpusep.dsp.elementwise import power
 from gpusep.dsp.linalg import inverse, transform
@@ -64,11 +64,13 @@ def fastmnmf(
 
         P = products.power(Q).contiguous()
         for update in (Nmf.with_bases, Nmf.with_activations):
-            model = update(model, *(_mixed(g.mT, part) for part in _gradient_parts(P, g, model.power())))
+            model = update(
+                model, *(_mixed(g.mT, part) for part in gradient_parts(P, _mixed(g, model.power())))
+            )
         source_power = model.power()
         flat = source_power.flatten(2).mT
-        g = multiplied(g, *(part.flatten(2) @ flat for part in _gradient_parts(P, g, source_power)))
-        return iterative_projection(Q, products.covariance(_weight(g, source_power))), g, *model
+        g = multiplied(g, *(part.flatten(2) @ flat for part in gradient_parts(P, _mixed(g, source_power))))
+        return iterative_projection(Q, products.covariance(unit_weight(_mixed(g, source_power)))), g, *model
 
     Q, g, *factors = iterate(step, (Q, g, *model), iterations)
     return Q, Nmf(*factors), g
@@ -81,15 +83,6 @@ def wiener_filter(white: Whitened, Q: Tensor, model: Nmf, g: Tensor, mics: tuple
     H = white.mixing(inverse(Q))
     back = torch.stack([H[:, mic] for mic in mics], 1) * g.mT[..., None]
     return transform(back, components) * source_power
-
-
-def _weight(g: Tensor, source_power: Tensor) -> Tensor:
-    return _mixed(g, source_power).add_(FLOOR).reciprocal_()
-
-
-def _gradient_parts(P: Tensor, g: Tensor, source_power: Tensor) -> tuple[Tensor, Tensor]:
-    weight = _weight(g, source_power)
-    return (P * weight).mul_(weight), weight
 
 
 def _mixed(weights: Tensor, spectra: Tensor) -> Tensor:

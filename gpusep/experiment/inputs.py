@@ -1,0 +1,46 @@
+"""Checking a sweep's speech, rooms and estimates before any of it is computed."""
+
+from collections.abc import Iterator, Sequence
+
+from gpusep.errors import InputError
+from gpusep.experiment.cell import Cell
+from gpusep.experiment.estimates import Estimates
+from gpusep.experiment.exchange import check_estimates
+
+MIXTURES_TRIED_FIRST = 32
+
+
+def check_inputs(cells: Sequence[Cell]) -> list[str]:
+    """Opens the speech and makes the rooms, so that bad input stops a sweep before it starts.
+
+    Returns what the user should know about them.
+    """
+    notes = []
+    for cell in {cell.upstream: cell for cell in cells}.values():
+        setup, length = cell.scene.setup(), cell.scene.longest()
+        if cell.speech and (pool := cell.pool):
+            found = f"{len(pool.talkers)} talkers in {pool.folder}"
+            found += "" if cell.speech.split == "all" else f" (speech.split={cell.speech.split})"
+            if len(pool.talkers) < setup.sources:
+                raise InputError(
+                    f"too few talkers for {setup.sources} sources: {found}; a manifest "
+                    "(speech.manifest=FILE.csv, with the columns file and talker) names them"
+                )
+            synthetic = f"{len(pool.talkers)} talkers, synthetic demo voices; speech.path=DIR uses real ones"
+            notes.append(f"Speech: {synthetic if cell.speech.name == 'demo' else found}.")
+            if short := sum(s * setup.sample_rate < length for s in pool.seconds.values()):
+                notes.append(f"{short} talker(s) have less speech than scene.duration, and repeat it.")
+            for mixture in range(min(cell.mixtures, MIXTURES_TRIED_FIRST)):
+                pool.draw(cell.run.seed, mixture, setup.sources, length, setup.sample_rate)
+        cell.scene.prepare(cell.run.seed, range(cell.mixtures))
+    for cell in cells:
+        if isinstance(cell.method.separator, Estimates):
+            check_estimates(cell, cell.method.separator)
+    return list(dict.fromkeys(notes))
+
+
+def without_effect(cells: Sequence[Cell]) -> Iterator[str]:
+    """A sentence for each key that was set, and changes no cell."""
+    for key, why in {key: why for cell in cells for key, why in cell.ignored.items()}.items():
+        if all(key in cell.ignored for cell in cells if key in cell.spec):
+            yield f"{key} has no effect: {why}."

@@ -1,0 +1,111 @@
+"""The library leaves its caller's process as it found it."""
+
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import gpusep
+from gpusep.metrics.scorer import Match
+from gpusep.runtime import memory
+from gpusep.testing import example_images
+
+X = example_images()[0].sum(0)
+SMALL = {"scene": "anechoic", "scene.duration": 0.3, "mixtures": 2}
+PROBE = """
+import ctypes, resource, gpusep, torch
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+def is_mapped(size):  # the flag in the header of glibc's block
+    return bool(ctypes.c_size_t.from_address(libc.malloc(size) - 8).value & 2)
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+torch.ones(2**27).sum()
+before, x = peak(), torch.randn(2, 8000)
+gpusep.score(x, gpusep.separate(x, 8000, "auxiva"), 8000)
+gpusep.study({"scene.duration": [0.3]}, scene="anechoic", method="auxiva", mixtures=2)
+print(is_mapped(100 * 2**20), peak() >= before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the allocator is not glibc's")
+def test_the_allocator_and_the_peak_of_memory_stay_as_they_were():
+    assert subprocess.check_output([sys.executable, "-c", PROBE], text=True).split() == ["True", "True"]
+
+
+def test_a_command_gets_a_large_mmap_threshold_from_an_older_glibc_too(monkeypatch):
+    accepted = {}
+
+    def mallopt(option, value):
+        if option != -3 or value <= 32 * 2**20:
+            accepted[option] = value
+
+    monkeypatch.setattr(memory, "_glibc", lambda: SimpleNamespace(mallopt=mallopt))
+    monkeypatch.setattr(memory, "_owns_process", False)
+    memory.take_over_process()
+    assert accepted[-3] == 32 * 2**20
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_module_runs_in_eval_mode_and_ends_in_its_own(raises):
+    class Net(torch.nn.Sequential):
+        def forward(self, x):
+            assert not any(module.training for module in self.modules()) and not raises
+            return x
+
+    net = Net(torch.nn.Dropout(), torch.nn.BatchNorm1d(2).eval())
+    with pytest.raises(AssertionError) if raises else torch.enable_grad():
+        gpusep.separate(X, 8000, net)
+    assert [module.training for module in net.modules()] == [True, True, False]
+
+
+def test_a_module_stays_on_its_device():
+    from gpusep.io.usercode.code import user_code
+
+    net = torch.nn.Conv1d(2, 2, 1)
+    with user_code(net).ready(net, torch.device("meta")) as moved:
+        assert moved.weight.is_meta and net.weight.is_cpu
+
+
+def test_a_callable_dataclass_is_a_method_and_a_metric():
+    @dataclass
+    class Scale:
+        gain: float
+
+        def __call__(self, x, estimate=None):
+            return self.gain * x if estimate is None else self.gain
+
+    torch.testing.assert_close(gpusep.separate(X, 8000, Scale(2.0)), 2 * X)
+    table = gpusep.study({"mixtures": [1, 2]}, SMALL, method=Scale(2.0), metrics=["sdr", Scale(3.0)])
+    assert table["Scale"].tolist() == [3.0] * 4
+
+
+@pytest.mark.parametrize("set_by", ["the caller", "the method"])
+def test_a_users_code_sees_and_sets_the_callers_flags(set_by):
+    matmul, seen = torch.backends.cuda.matmul, []
+
+    def mine(x):
+        matmul.allow_tf32 = matmul.allow_tf32 or set_by == "the method"
+        seen.append((matmul.allow_tf32, torch.get_float32_matmul_precision()))
+        return x
+
+    def flag(reference, estimate):
+        return matmul.allow_tf32
+
+    matmul.allow_tf32 = set_by == "the caller"
+    try:
+        gpusep.separate(X, 8000, mine)
+        table = gpusep.study(None, SMALL, method=mine, metrics=[flag])
+        assert set(seen) == {(True, "high")} and table["flag"].eq(1).all() and matmul.allow_tf32
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_a_fault_in_scoring_a_stand_in_is_not_swallowed(monkeypatch):
+    monkeypatch.setattr(Match, "scores", lambda *_: 1 / 0)
+    with pytest.raises(gpusep.InputError, match="ZeroDivisionError"):
+        gpusep.study(None, SMALL, method="unprocessed")
