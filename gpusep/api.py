@@ -22,6 +22,7 @@ from gpusep.metrics.scorer import Match, Truth
 from gpusep.metrics.user import metric_from
 from gpusep.options import MAX_CHANNELS, MAX_SOURCES, RecordingSetup, SampleRate, Sources, checked
 from gpusep.runtime.chunks import Tensors, in_chunks
+from gpusep.runtime.memory import reusing_memory
 from gpusep.runtime.precision import computing
 
 MAX_SAMPLES = 2**30  # of one recording: three hours of 48 kHz stereo
@@ -73,7 +74,7 @@ def separate(
         return (last.estimate * batch.level).to(x.dtype)
 
     pieces = partial(in_pieces, whole, sample_rate=setup.sample_rate, piece=piece, progress=progress)
-    with computing():
+    with computing(), reusing_memory(x.numel()):
         flat = x.reshape(-1, channels, length)
         y = _in_parts(pieces if length > piece else whole, flat, *truth)
     needed = 2 if kind.counts_sources else min(channels, setup.sources)
@@ -156,7 +157,7 @@ def score(
             raised.update(dict.fromkeys(f"{code.name} raised {error}" for error in errors.values()))
         return match.order, match.silent_reference, match.silent_estimate, *scores.values()
 
-    with computing():
+    with computing(), reusing_memory(s.numel()):
         flat = [signal.reshape(-1, *signal.shape[-2:]) for signal in signals]
         found, no_reference, no_estimate, *values = _in_parts(of_chunk, *flat)
     for complaint in raised:

@@ -62,39 +62,28 @@ def inverse(A: Tensor) -> Tensor:
         a, b, c, d = A.flatten(-3, -2).unbind(-2)
         adjugate = torch.stack([d, -b, -c, a], -2).unflatten(-2, (2, 2))
         return adjugate.mul_(reciprocal(a * d - b * c)[..., None, None, :])
-    return _gauss_jordan(A, is_positive=False)[0].nan_to_num(0, 0, 0)
+    return _gauss_jordan(torch.cat([A, identity(A.shape[-2], A).expand_as(A)], -2))[0].nan_to_num(0, 0, 0)
 
 
 def inverse_positive(R: Tensor) -> Tensor:
     """``R⁻¹`` of positive definite matrices."""
-    return _gauss_jordan(R, is_positive=True)[0]
+    return _gauss_jordan(torch.cat([R, identity(R.shape[-2], R).expand_as(R)], -2), is_positive=True)[0]
 
 
-def _gauss_jordan(A: Tensor, is_positive: bool) -> tuple[Tensor, list[Tensor]]:
-    """``A⁻¹``, and the reciprocals of the pivots. A positive definite matrix needs no rows exchanged."""
-    A, size = A.clone(), A.shape[-2]
-    exchanges, scales = [], []
-    for k in range(size):
-        if not is_positive and k < size - 1:
-            exchanges.append(power(A[..., k:, k : k + 1, :]).max(-3, keepdim=True).indices)
-            _exchange_with_first(A[..., k:, :, :], exchanges[k], dim=-3)
-        pivot = A[..., k : k + 1, k, :]
-        scales.append(scale := pivot.real.reciprocal() if is_positive else reciprocal(pivot))
-        column, row = A[..., :, k, :] * scale, A[..., k, :, :].clone()
-        A.addcmul_(column.unsqueeze(-2), row.unsqueeze(-3), value=-1)
-        A[..., k, :, :] = row * scale
-        A[..., :, k, :] = -column
-        A[..., k : k + 1, k, :] = scale
-    for k in reversed(range(len(exchanges))):  # what was done to the rows is undone on the columns
-        _exchange_with_first(A[..., :, k:, :], exchanges[k], dim=-2)
-    return A, scales
-
-
-def _exchange_with_first(A: Tensor, index: Tensor, dim: int) -> None:
-    first = A.narrow(dim, 0, 1)
-    displaced, chosen = first.clone(), A.gather(dim, index := index.expand_as(first))
-    A.scatter_(dim, index, displaced)
-    first.copy_(chosen)
+def _gauss_jordan(rows: Tensor, is_positive: bool = False) -> tuple[Tensor, list[Tensor]]:
+    """Of ``[A B]``: ``A⁻¹ B``, and the pivots. A positive definite ``A`` needs no rows exchanged."""
+    pivots, size = [], rows.shape[-3]
+    for k in range(size):  # each step drops the column that it has cleared
+        best, rest = rows[..., k : k + 1, :, :], rows[..., k:, :, :]
+        if k < size - 1 and not is_positive:
+            largest = power(rest[..., :1, :]).max(-3, keepdim=True).indices.expand_as(best)
+            displaced, best = best.clone(), rest.gather(-3, largest)
+            rest.scatter_(-3, largest, displaced)
+        pivots.append(pivot := best[..., :1, :])
+        row = best[..., 1:, :] * (pivot.real.reciprocal() if is_positive else reciprocal(pivot))
+        rows = torch.addcmul(rows[..., 1:, :], rows[..., :1, :], row, value=-1)
+        rows[..., k : k + 1, :, :] = row
+    return rows, pivots
 
 
 def pseudo_inverse(H: Tensor, loading: float | Tensor) -> Tensor:
@@ -119,7 +108,7 @@ def log_abs_det(A: Tensor) -> Tensor:
     if A.shape[-2] == 2:
         a, b, c, d = A.flatten(-3, -2).unbind(-2)
         return (a * d - b * c).abs().clamp_min(tiny(A)).log()
-    pivots = reciprocal(torch.cat(_gauss_jordan(A, is_positive=False)[1], -2))
+    pivots = torch.cat(_gauss_jordan(A.clone())[1], -2).squeeze(-3)
     return pivots.abs().clamp_min(tiny(A)).log().sum(-2)
 
 

@@ -18,7 +18,7 @@ from gpusep.experiment.failures import FailureLog
 from gpusep.experiment.plan import Job, WorkUnit
 from gpusep.experiment.shard_writer import FilesRead, ShardWriter
 from gpusep.runtime.devices import choose_device
-from gpusep.runtime.memory import HeapWatch, release_freed_memory
+from gpusep.runtime.memory import HeapWatch, release_freed_memory, reusing_memory
 from gpusep.runtime.precision import computing
 from gpusep.scenes.scene import Batch
 from gpusep.store.folder import ResultFolder
@@ -64,7 +64,7 @@ def _run_shards(jobs: list[Job], writer: ShardWriter, advance: Callable[[int], o
             heap.release_if_grown()
         worker.do(partial(writer.end_batch, batch.indices, batch.files, size))
 
-    with computing(), closing(writer):
+    with computing(), reusing_memory(), closing(writer):
         while shards:
             try:
                 with closing(BackgroundWorker(device)) as worker:

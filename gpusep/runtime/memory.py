@@ -2,7 +2,8 @@
 
 import ctypes
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -10,12 +11,18 @@ import torch
 
 MEGABYTE = 2**20
 SLACK_MEGABYTES = 96
+BLOCK, BLOCKS = 31 * MEGABYTE, 16
+LARGE_JOB = 2**19  # samples
 _owns_process = False
 
 
 @cache
 def _glibc() -> ctypes.CDLL | None:
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+    if platform.libc_ver()[0] != "glibc":
+        return None
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    return libc
 
 
 def take_over_process() -> None:
@@ -32,6 +39,28 @@ def take_over_process() -> None:
         libc.mallopt(mmap_threshold, 32 * MEGABYTE)
         libc.mallopt(mmap_threshold, 128 * MEGABYTE)
         libc.mallopt(trim_threshold, 512 * MEGABYTE)
+
+
+@contextmanager
+def reusing_memory(samples: int = LARGE_JOB) -> Iterator[None]:
+    """The same gain inside one call on so many samples, with no setting changed.
+
+    glibc gives back only the top of its heap. An untouched block is held up there, and tensors come
+    and go in the gap below it. A small job is better off without: it reuses what the last call left.
+    """
+    libc = None if _owns_process else _glibc()
+    if libc:
+        libc.free(libc.malloc(BLOCK))  # as after any tensor of this size, the next comes from the heap
+    if not libc or samples < LARGE_JOB:
+        yield
+        return
+    *gap, top = sorted(libc.malloc(BLOCK) or 0 for _ in range(BLOCKS))
+    for block in gap:
+        libc.free(block)
+    try:
+        yield
+    finally:
+        libc.free(top)
 
 
 def release_freed_memory() -> None:
