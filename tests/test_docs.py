@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -30,6 +31,8 @@ def test_the_examples_run(page, cli, monkeypatch):
     monkeypatch.delitem(sys.modules, "my_method", raising=False)
 
     for language, code in BLOCK.findall(page.read_text()):
+        if code.startswith("# gpusep/"):
+            continue  # these join the package, below
         if file := re.match(r"# (\w+\.py)\n", code):
             Path(file[1]).write_text(code)
         elif language == "python":
@@ -47,6 +50,28 @@ def test_the_examples_run(page, cli, monkeypatch):
             ["nearer", "auxiva", 8],
         ]
         assert tests["p_holm"].between(0, 1).all()
+
+
+def test_the_method_and_metric_of_the_architecture_page_join_the_package(cli):
+    for folder in ("gpusep", "conf"):
+        shutil.copytree(ROOT / folder, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for _, code in BLOCK.findall((ROOT / "docs/architecture.md").read_text()):
+        Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
+    program = (
+        "import gpusep; from gpusep.cli.main import main; gpusep.check_method('louder'); main()",
+        *[
+            "run",
+            "-m",
+            "method=louder",
+            "method.tau=1,2",
+            "metrics=[level_error]",
+            "mixtures=2",
+            "scene.duration=1",
+            "out=out",
+        ],
+    )
+    subprocess.run([sys.executable, "-c", *program], check=True)
+    assert "level error rises" in cli("report out").ok()
 
 
 @pytest.mark.parametrize(
