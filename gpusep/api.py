@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from gpusep.dsp.alignment import advanced, common_span, describe_delays, find_delays, is_remainder
 from gpusep.dsp.outer import live_channels
 from gpusep.errors import InputError
 from gpusep.io.arrays import Signal, as_tensor, like
@@ -119,17 +121,20 @@ def score(
     metrics: Sequence[str | Callable[..., Any]] = ("sdr", "sir", "sar"),
     *,
     mixture: Signal | None = None,
+    align: bool = False,
     order: bool = False,
 ) -> dict[str, Signal]:
     """Score estimates against references, finding which belongs to which.
 
     Args:
         reference: The true sources, ``(..., source, sample)``.
-        estimate: The same shape, in any order.
+        estimate: The same shape, in any order. If one is a little shorter, the other is cut to it.
         sample_rate: In Hz.
         metrics: Column names from docs/metrics.md, or functions of your own.
-        mixture: The unprocessed microphone ``(..., sample)``, for ``sdr_gain`` and the mask scores;
-            by default the sum of the references.
+        mixture: The unprocessed microphone ``(..., sample)``, which ``sdr_gain`` and the mask scores
+            need.
+        align: Whether to take out each estimate's delay, and score the span that all then share.
+            Otherwise a delay is only warned of.
         order: Whether to add ``"order"``, the index of each reference's estimate.
 
     Returns:
@@ -138,34 +143,58 @@ def score(
     """
     s = as_tensor("reference", reference, "source", MAX_SOURCES)
     y = as_tensor("estimate", estimate, "source", MAX_SOURCES).to(s.device)
-    if s.shape != y.shape:
-        raise InputError(f"reference {tuple(s.shape)} and estimate {tuple(y.shape)} must have one shape")
     rate = checked("sample_rate", sample_rate, SampleRate)
     chosen = [metric_from(m) for m in ([metrics] if isinstance(metrics, str) else metrics)]
-    signals = [s, y]
+    signals = {"reference": s, "estimate": y}
     if mixture is not None:
-        signals.append(as_tensor("mixture", mixture[..., None, :], "channel", 1).to(s.device))
-        if signals[2].shape != s[..., :1, :].shape:
-            raise InputError(f"mixture must be {tuple(s[..., 0, :].shape)}, got {tuple(mixture.shape)}")
-
+        mixture = mixture if isinstance(mixture, Tensor) else np.atleast_1d(mixture)
+        signals["mixture"] = as_tensor("mixture", mixture[..., None, :], "channel", 1).to(s.device)
+    elif needy := [metric.name for metric in chosen if metric.needs_mixture]:
+        raise InputError(
+            f"{', '.join(needy)} cannot be scored without the mixture, which may hold noise that the "
+            "references do not: give mixture= in Python, or --mixture FILE"
+        )
     raised: dict[str, None] = {}
 
     def of_chunk(s: Tensor, y: Tensor, x: Tensor | None = None) -> tuple[Tensor, ...]:
+        delays = find_delays(s.float(), y.float(), rate)
+        if align:
+            span = common_span(delays, s.shape[-1])
+            s, y, x = s * span, advanced(y, delays) * span, None if x is None else x * span
         match = Match(Truth(s.unsqueeze(2), x, rate), y)
         scores = match.scores(chosen)
         for code, errors in match.raised.items():
             raised.update(dict.fromkeys(f"{code.name} raised {error}" for error in errors.values()))
-        return match.order, match.silent_reference, match.silent_estimate, *scores.values()
+        return delays, match.order, match.silent_reference, match.silent_estimate, *scores.values()
 
     with computing(), reusing_memory(s.numel()):
-        flat = [signal.reshape(-1, *signal.shape[-2:]) for signal in signals]
-        found, no_reference, no_estimate, *values = _in_parts(of_chunk, *flat)
+        flat = [signal.reshape(-1, *signal.shape[-2:]) for signal in _of_one_length(signals, rate)]
+        delays, found, no_reference, no_estimate, *values = _in_parts(of_chunk, *flat)
+    if delays.any():
+        warnings.warn(
+            describe_delays(delays.ravel().tolist(), align, "align=True or --align"), RuntimeWarning, 2
+        )
     for complaint in raised:
         warnings.warn(complaint, RuntimeWarning, stacklevel=2)
     _warn_of_nans(chosen, values, no_reference, no_estimate)
     named = {metric.name: value for metric, value in zip(chosen, values, strict=True)}
     named |= {"order": found} if order else {}
     return {name: like(reference, value.view(s.shape[:-1])) for name, value in named.items()}
+
+
+def _of_one_length(signals: dict[str, Tensor], rate: int) -> list[Tensor]:
+    *batch, sources, length = shape = tuple(signals["reference"].shape)
+    for name, signal in signals.items():
+        expected = (*batch, 1 if name == "mixture" else sources)
+        if signal.shape[:-1] != expected or not is_remainder(length, signal.shape[-1], rate):
+            given = tuple((signal.squeeze(-2) if name == "mixture" else signal).shape)
+            but = ", without the sources" * (name == "mixture")
+            raise InputError(f"reference {shape} and {name} {given} must have one shape{but}")
+    lengths = {name: signal.shape[-1] for name, signal in signals.items()}
+    if len(set(lengths.values())) > 1:
+        each = ", ".join(f"{name} {samples}" for name, samples in lengths.items())
+        warnings.warn(f"lengths differ ({each}): all were cut to the shortest", RuntimeWarning, stacklevel=3)
+    return [signal[..., : min(lengths.values())] for signal in signals.values()]
 
 
 def _warn_of_nans(metrics: list[Metric], values: list[Tensor], *silent: Tensor) -> None:

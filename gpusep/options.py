@@ -77,6 +77,15 @@ class Options:
     def from_values(cls, values: Mapping[str, Any]) -> Self:
         return cls(**values)
 
+    @classmethod
+    def is_whole(cls, name: str) -> bool:
+        """Whether an option takes whole numbers alone."""
+
+        def kinds(hint: Any) -> set[Any]:
+            return {hint} if isinstance(hint, type) else set().union(*map(kinds, get_args(hint)))
+
+        return kinds(_hints(cls).get(name)) & {int, float} == {int}  # type: ignore[arg-type]
+
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names()}
 
@@ -156,3 +165,4 @@ class RecordingSetup:
     directional: bool = False  # channels differ in level alone
     reverberant: bool = False
     per_bin: bool = False
+    is_scored_at_mic_0: bool = False  # the references are of no other microphone

@@ -16,7 +16,7 @@ def pool(path=None, split="all"):
 
 
 def mixtures(scene, count, speech=None, split="all", seed=0, early=False):
-    inputs = SceneInputs(pool(speech, split), seed, early, torch.device("cpu"))
+    inputs = SceneInputs(pool(speech, split), seed, "early" if early else "image", torch.device("cpu"))
     (mix,) = scene.resolve().load(inputs, range(count))
     return mix()
 

@@ -32,6 +32,16 @@ def test_integers_are_taken_at_their_values(kind):
     )
 
 
+@pytest.mark.parametrize("as_given", [np.asarray, torch.from_numpy])
+def test_8_bit_samples_lose_their_offset(as_given):
+    s = IMAGES[0, :, 0].numpy() / np.abs(X).max() * 60
+    signed = [signal.round() for signal in (s, s + 0.5 * s[::-1])]
+    unsigned = [as_given((signal + 128).astype(np.uint8)) for signal in signed]
+    np.testing.assert_allclose(
+        gpusep.score(*unsigned, 8000)["sdr"], gpusep.score(*signed, 8000)["sdr"], atol=1e-3
+    )
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -64,7 +74,8 @@ def test_bad_arguments_name_their_cause(arguments, cause):
     ("reference", "estimate", "metric", "cause"),
     [
         (X.T, X.T, "sdr", "transposed"),
-        (X, X[:, 1:], "sdr", "one shape"),
+        (X, X[:, 4000:], "sdr", "one shape"),
+        (X, X[:1], "sdr", "one shape"),
         (X, X, "SDR", "did you mean sdr"),
         (X, X * np.nan, "sdr", "NaN"),
     ],
@@ -96,7 +107,7 @@ def run_without(modules, code):
 
 
 def test_separating_and_scoring_need_only_torch():
-    absent = "hydra omegaconf soundfile soxr pyroomacoustics pandas pyarrow scipy platformdirs filelock"
+    absent = "av hydra omegaconf soundfile soxr pyroomacoustics pandas pyarrow scipy platformdirs filelock"
     code = (
         "import gpusep, torch; x = torch.randn(2, 9000); gpusep.score(x, "
         "gpusep.separate(x, 8000), 8000, ['sdr', 'stoi'])"

@@ -136,10 +136,10 @@ def test_a_study_that_runs_out_of_memory_gives_the_table_of_the_cpu(scene, tmp_p
 def test_scores_agree_with_the_cpu_even_with_tf32():
     s = testing.example_images()[:, :, 0]
     y = s + 0.005 * s.flip(1) + 1e-4 * torch.randn(s.shape, generator=torch.Generator().manual_seed(0))
-    expected = gpusep.score(s, y, 8000, ON_DEVICE)
+    expected = gpusep.score(s, y, 8000, ON_DEVICE, mixture=s.sum(1))
     torch.set_float32_matmul_precision("medium")
     try:
-        found = gpusep.score(s.cuda(), y.cuda(), 8000, ON_DEVICE)
+        found = gpusep.score(s.cuda(), y.cuda(), 8000, ON_DEVICE, mixture=s.sum(1))
     finally:
         torch.set_float32_matmul_precision("highest")
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0, equal_nan=True, check_device=False)

@@ -1,128 +1,192 @@
 """Expanding a command line into the specifications of all its cells, before any of them runs.
 
-Hydra composes once for each choice of groups; the values of a sweep are then set on copies.
+Hydra composes once for each choice of groups; the values of a sweep are then set on copies. A preset gives
+way to the experiment, and that to the command line.
 """
 
+import re
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property
+from numbers import Real
 from typing import Any
 
-from hydra import initialize_config_dir
-from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 import gpusep
 from gpusep.analysis.papers import trained_options
-from gpusep.cli.overrides import parse
-from gpusep.errors import InputError, one_line, unknown
+from gpusep.cli.configs import check_not_hidden, compose, quoted, search_path
+from gpusep.cli.hydra_settings import HydraSettings
+from gpusep.cli.overrides import BLANK, PATH_KEYS, Interval, parse
+from gpusep.errors import InputError
 from gpusep.experiment.cell import RunOptions
-from gpusep.experiment.estimates import Estimates
-from gpusep.experiment.specs import GROUPS, combinations, kind_of, option_defaults
+from gpusep.experiment.specs import GROUPS, combinations, kind_of
 from gpusep.io.usercode.code import names_a_file
 from gpusep.methods.registry import method_classes
-from gpusep.scenes.registry import SCENES
-from gpusep.scenes.speech import SPEECH
+from gpusep.methods.user import UserMethod
+from gpusep.options import Options
 
-PACKAGE = Path(gpusep.__file__).parent
-CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+Choices = dict[str, list[Any]]  # the values of each key
+Spec = dict[str, Any]
+SWEEP = re.compile(r"[\w.+-]+(, *[\w.+-]+)+|(range|choice|interval|tag|int)\(.*\)")
 
 
 class Sweep:
     """One command line. Use it inside ``hydra_started``."""
 
     def __init__(self, arguments: Namespace) -> None:
-        self.multirun = arguments.multirun
+        self.multirun, self.config_dir = arguments.multirun, arguments.config_dir
         self.for_hydra = [o for o in arguments.overrides if o.lstrip("+~").startswith(("hydra.", "hydra/"))]
-        self.notes: list[str] = []
-        self.choices: dict[str, list[Any]] = {}
-        for key, values in map(parse, (o for o in arguments.overrides if o not in self.for_hydra)):
-            self.choices[key] = values
-        if arguments.config_dir:
-            self.for_hydra.append(f"hydra.searchpath=[{quoted(f'file://{arguments.config_dir.resolve()}')}]")
-        self.experiments = self.choices.pop("experiment", [None])
+        own = [override for override in arguments.overrides if override not in self.for_hydra]
+        self.removed = {override[1:].partition("=")[0] for override in own if override[0] == "~"}
+        self.typed: Choices = dict(parse(override) for override in own if override[0] != "~")
+        self.for_hydra += [search_path(self.config_dir)] if self.config_dir else []
+        self._folders = [override for override in self.for_hydra if "hydra.searchpath=" in override]
+        self.experiments = self.typed.pop("experiment", [None])
+        for key in self.removed & {"experiment", *GROUPS, *self.typed}:
+            raise InputError(f"~{key} can only take back an option that an experiment or a preset sets")
+        self.notes: dict[str, None] = {}
+        self._training = cache(gpusep.load_results)
 
-    def specs(self) -> list[dict[str, Any]]:
-        specs = [spec for experiment in self.experiments for spec in self._specs_of(experiment)]
-        folders, tables = [spec.pop("training") for spec in specs], cache(gpusep.load_results)
+    @cached_property
+    def hydra(self) -> HydraSettings:
+        first, *others = (
+            HydraSettings(self._composed(name), self.overrides(name)) for name in self.experiments
+        )
+        if any(other.changed != first.changed for other in others):
+            raise InputError("these experiments differ in their settings for hydra: run each by itself")
+        return first
+
+    def overrides(self, experiment: str | None) -> list[str]:
+        return [*self.for_hydra, *([f"experiment@_global_={quoted(str(experiment))}"] if experiment else [])]
+
+    def is_multirun(self, experiment: str | None) -> bool:
+        return self.multirun or self._composed(experiment).hydra.mode == RunMode.MULTIRUN
+
+    def specs(self) -> list[Spec]:
+        specs = []
+        for experiment in self.experiments:
+            choices = self.choices(experiment)
+            for key, values in choices.items():
+                if isinstance(values[0], Interval):
+                    raise InputError(f"{key} is an interval: add hydra/sweeper=optuna to search it")
+                if len(values) > 1 and not self.is_multirun(experiment):
+                    raise InputError(
+                        f"{key} has several values: add -m to sweep over them, or [ ] for a list"
+                    )
+            specs += self.expanded(choices)
+        return specs
+
+    def choices(self, experiment: str | None) -> Choices:
+        """All that the experiment and the command line set."""
+        config, written = self._composed(experiment), self._set_by(experiment) if experiment else {}
+        params = _plain(config.hydra.sweeper).get("params") or {}
+        swept = dict(parse(f"{key}={values}") for key, values in params.items())
+        chosen = {group: written.pop(group, config.hydra.runtime.choices[group]) for group in GROUPS}
+        groups = dict(parse(f"{group}={name}") for group, name in chosen.items()) | swept | self.typed
+        presets = [self.preset(group, str(name)) for group in GROUPS for name in groups[group]]
+        for key in self.removed.difference(written, swept, *presets, RunOptions.names()):
+            raise InputError(f"~{key}: there is no such key to take back")
+
+        methods = [kind_of("method", preset["method"]) for preset in presets if "method" in preset]
+        own = {key: _values(key, value, methods) for key, value in written.items()} | swept
+        # An experiment's option is for those of its methods that have it.
+        idle = (_keys(method_classes().values()) - _keys(methods)) & own.keys()
+        for key in sorted(idle - self.removed - self.typed.keys()):
+            self.notes[f"{key} of the experiment has no effect: these methods do not have it."] = None
+        kept = {key: values for key, values in own.items() if key not in idle | self.removed}
+        return {key: groups[key] for key in GROUPS if key not in kept | self.typed} | kept | self.typed
+
+    def expanded(self, choices: Choices) -> list[Spec]:
+        specs = []
+        for chosen in combinations(choices):
+            spec = RunOptions.defaults() | {"training": None}
+            for group in GROUPS:
+                spec |= self.preset(group, str(chosen.pop(group)))
+            spec = _interpolated(
+                {key: value for key, value in spec.items() if key not in self.removed} | chosen
+            )
+            specs.append(spec | {"out": self.hydra.out(spec.get("out"))})
+
+        folders = [spec.pop("training", None) for spec in specs]
         trained = [
-            trained_options(tables(f), spec) if f else {} for f, spec in zip(folders, specs, strict=True)
+            trained_options(self._training(f), s) if f else {} for f, s in zip(folders, specs, strict=True)
         ]
         if any(folders) and not any(trained):
-            self.notes.append("training has no effect: these methods take no option from it.")
+            self.notes["training has no effect: these methods take no option from it."] = None
         return [spec | options for spec, options in zip(specs, trained, strict=True)]
 
-    def hydra_config(self, out: Path) -> DictConfig:
-        """What a launcher needs, with Hydra's own folders inside ``out``."""
-        return self._compose(self.experiments[0], f"hydra.sweep.dir={quoted(str(out.resolve() / 'hydra'))}")
-
-    def _specs_of(self, experiment: str | None) -> Iterator[dict[str, Any]]:
-        hydra = self._compose(experiment).hydra
-        ready: Any = OmegaConf.to_container(hydra.sweeper).get("params") or {}  # type: ignore[union-attr]
-        choices = dict(parse(f"{key}={values}") for key, values in ready.items()) | self.choices
-        swept = [key for key, values in choices.items() if len(values) > 1]
-        if swept and not self.multirun and hydra.mode != RunMode.MULTIRUN:
-            raise InputError(f"{swept[0]} has several values: add -m to sweep over them, or [ ] for a list")
-
-        for chosen in combinations(choices):
-            groups = tuple((key, str(chosen.pop(key))) for key in GROUPS if key in chosen)
-            yield _interpolated(self._base(experiment, groups) | chosen)
-
     @cache  # noqa: B019 (a Sweep lives as long as the program)
-    def _base(self, experiment: str | None, groups: tuple[tuple[str, str], ...]) -> dict[str, Any]:
-        own = {key: name for key, name in groups if key == "method" and names_a_file(name)}
-        overrides = (f"{key}={'user' if key in own else quoted(name)}" for key, name in groups)
-        config: Any = OmegaConf.to_container(self._compose(experiment, *overrides))
-        del config["hydra"]
-        for group in GROUPS:
-            options = config.pop(group)
-            config |= {group: options.pop("name")} | {f"{group}.{k}": v for k, v in options.items()}
-        config |= own
-        # An experiment's option is for those of its methods that have it.
-        of_any = {name for kind in method_classes().values() for name in kind.names()}
-        for name in of_any - set(kind_of("method", config["method"]).names()):
-            config.pop(f"method.{name}", None)
-        return config
+    def _composed(self, experiment: str | None) -> DictConfig:
+        return compose(
+            *(self.overrides(experiment) if experiment or self.experiments == [None] else self._folders)
+        )
 
-    def _compose(self, experiment: str | None, *overrides: str) -> DictConfig:
-        chosen = [f"experiment@_global_={quoted(str(experiment))}"] if experiment else []
-        loader = GlobalHydra.instance().config_loader()
-        try:
-            return loader.load_configuration(
-                "config", [*overrides, *self.for_hydra, *chosen], RunMode.MULTIRUN, from_shell=False
+    @cache  # noqa: B019
+    def preset(self, group: str, name: str) -> Spec:
+        """The group's kind and each of its options, and whatever else its file sets."""
+        if group == "method" and names_a_file(name):
+            return {group: name}
+        check_not_hidden(self.config_dir, group, name)
+        if name == GROUPS[group]:
+            return dict(_flattened({group: _plain(self._composed(None)[group])}))
+        preset = dict(self._beyond_the_blanks(None, {group: quoted(name)}))
+        if group not in preset:
+            raise InputError(
+                f"{group}={name} must say which {group} it builds on, as defaults: [{GROUPS[group]}]"
             )
-        except MissingConfigException as error:
-            group, _, name = str(error.missing_cfg_file).rpartition("/")
-            raise unknown(group, name, set(error.options or []) - {"user"}) from error
-        except (HydraException, OmegaConfBaseException, YAMLError) as error:
-            raise InputError(one_line(error.__cause__ or error)) from error
+        return preset
+
+    def _set_by(self, experiment: str) -> Spec:
+        check_not_hidden(self.config_dir, "experiment", experiment)
+        for group in (group for group in GROUPS if self._composed(experiment)[group] is None):
+            raise InputError(f"in experiment={experiment}, {group} is empty")
+        written = Spec()
+        for key, value in self._beyond_the_blanks(experiment, {}):
+            if written.setdefault(key, value) != value:
+                raise InputError(
+                    f"experiment={experiment} sets {key} twice, with a dot and without: keep one"
+                )
+        return written
+
+    def _beyond_the_blanks(self, experiment: str | None, groups: dict[str, str]) -> Iterator[tuple[str, Any]]:
+        """What these configs set, with nothing underneath them."""
+        overrides = (f"{group}={groups.get(group, BLANK)}" for group in GROUPS)
+        config = _plain(compose(*overrides, *(self.overrides(experiment) if experiment else self._folders)))
+        del config["hydra"]
+        defaults = _plain(OmegaConf.create(RunOptions.defaults())) | dict.fromkeys(["training", *GROUPS])
+        return ((key, value) for key, value in _flattened(config) if defaults.get(key, ...) != value)
 
 
-@contextmanager
-def hydra_started() -> Iterator[None]:
-    store = ConfigStore.instance()
-    store.store("run_options", RunOptions.defaults())
-    store.store("user", {"name": None}, group="method")
-    for kinds in (SCENES, SPEECH, method_classes() | {Estimates.name: Estimates}):
-        for name, kind in kinds.items():
-            store.store(name, {"name": name, **option_defaults(kind)}, group=kind.group)
-    with initialize_config_dir(str(CONF), job_name="gpusep", version_base="1.3"):
-        yield
+def _plain(config: DictConfig) -> dict[str, Any]:
+    plain: Any = OmegaConf.to_container(config)
+    return plain
 
 
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+def _flattened(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """With the keys of the command line. A file may spell them so, or nest them."""
+    for key, value in config.items():
+        if key in GROUPS and isinstance(value, dict):
+            yield from ((key if name == "name" else f"{key}.{name}", one) for name, one in value.items())
+        else:
+            yield key, value
 
 
-def _interpolated(spec: dict[str, Any]) -> dict[str, Any]:
+def _keys(kinds: Iterable[type[Options]]) -> set[str]:
+    return {kind.key(name) for kind in kinds for name in kind.names()}
+
+
+def _values(key: str, value: Any, methods: list[type[Options]]) -> list[Any]:
+    """YAML leaves a sweep as text. A path stays text, and so does a user's argument that is no number."""
+    arguments = (item for kind in methods if issubclass(kind, UserMethod) for item in kind.defaults().items())
+    texts = {*PATH_KEYS, *(f"method.{name}" for name, default in arguments if not isinstance(default, Real))}
+    is_swept = isinstance(value, str) and key not in texts and SWEEP.fullmatch(value)
+    return parse(f"{key}={value}")[1] if is_swept else [value]
+
+
+def _interpolated(spec: Spec) -> Spec:
     pending = [key for key, value in spec.items() if isinstance(value, str) and "${" in value]
     if not pending:
         return spec

@@ -3,7 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from gpusep.cli.compose import Sweep, hydra_started
+from gpusep.cli.compose import Sweep
+from gpusep.cli.configs import hydra_started
 from gpusep.errors import InputError
 from gpusep.experiment.exchange import export
 from gpusep.experiment.inputs import check_inputs
@@ -13,7 +14,10 @@ from gpusep.experiment.specs import build_cells
 def main(arguments: Namespace) -> int:
     arguments.overrides.append("method=unprocessed")
     with hydra_started():
-        specs = Sweep(arguments).specs()
+        sweep = Sweep(arguments)
+        specs = sweep.specs()
+        if sweep.hydra.needs_a_launcher or sweep.hydra.is_search:
+            raise InputError("export runs no jobs, so it takes no launcher, sweeper or callbacks")
     cell, *others = build_cells([{k: v for k, v in spec.items() if "method." not in k} for spec in specs])
     if others or cell.run.out is None:
         raise InputError("export writes one scene, not a sweep, and needs out=DIR")

@@ -21,7 +21,9 @@ examples:
 
 keys: experiment, scene, scene.*, speech, speech.*, method, method.*, metrics, reference,
 mixtures, seed, device, batch_size, shard_size, examples, keep_audio, verify, retry, out,
-hydra/launcher. --cfg job prints every option of the chosen scene and method."""
+hydra/launcher, hydra/sweeper. --cfg job prints every option of the chosen scene and method."""
+
+HYDRA_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -43,7 +45,10 @@ def parser() -> argparse.ArgumentParser:
         hydra_command.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
         hydra_command.add_argument("-m", "--multirun", action="store_true", help="sweep over comma lists")
         hydra_command.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own configs")
-    run.add_argument("-c", "--cfg", choices=["job"], help="print each cell's options, and stop")
+    run.add_argument(
+        "-c", "--cfg", choices=["job", "hydra", "all"], help="print each cell's options, or Hydra's, and stop"
+    )
+    run.add_argument("-i", "--info", nargs="?", const="all", choices=HYDRA_INFO, help="Hydra's own report")
 
     report = command("report", "write FOLDER/report.html, with its tables and figures")
     report.add_argument("folder", type=Path)
@@ -60,12 +65,17 @@ def parser() -> argparse.ArgumentParser:
     separate.add_argument(
         "--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the method"
     )
+    separate.add_argument(
+        "--microphones", action="store_true", help="the files are the microphones of one recording, in order"
+    )
     separate.add_argument("--device", default="auto")
     separate.add_argument("--overwrite", action="store_true", help="replace files that exist")
 
     score = command("score", "score estimate files against reference files")
     score.add_argument("--reference", type=Path, nargs="+", required=True, metavar="FILE")
     score.add_argument("--estimate", type=Path, nargs="+", required=True, metavar="FILE")
+    score.add_argument("--mixture", type=Path, metavar="FILE", help="the recording, which sdr_gain needs")
+    score.add_argument("--align", action="store_true", help="take out each estimate's delay first")
     score.add_argument("--metrics", nargs="+", default=["sdr", "sir", "sar"], metavar="NAME")
     score.add_argument("--csv", action="store_true", help="print CSV in place of a table")
     return program

@@ -2,16 +2,29 @@
 
 import os
 import re
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from gpusep.errors import InputError
 
 PATH_KEYS = ("out", "training", "speech.path", "speech.manifest", "scene.path", "method.path")
+BLANK = "_blank"  # a choice of each group that has no options
 MAX_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The one value of a key that is to be searched."""
+
+    low: float
+    high: float
+    is_log: bool
 
 
 def parse(override: str) -> tuple[str, list[Any]]:
@@ -21,31 +34,43 @@ def parse(override: str) -> tuple[str, list[Any]]:
     if not (equals and key and text) or text.endswith(","):
         raise InputError(f"expected key=value, with no spaces around = or commas, got {override!r}")
     if text[0] in "'\"" or "${" in text:
-        return key, _by_hydra(override, text)
+        return key, _by_hydra(key, text)
     # Réunion, data (1) and a[1] are errors in Hydra's grammar, and a,b is a sweep.
-    if key == "out" or (_names_a_file(text) and (key in PATH_KEYS or not text.isalnum())):
+    if key == "out" or _names_a_file(key, text):
         return key, [text]
     if key in PATH_KEYS or (key == "method" and ".py" in text):
-        return key, [None] if text == "null" else text.split(",")
+        return key, [None] if text == "null" else re.split(", *" if key == "method" else ",", text)
     if key == "metrics" and "],[" not in text:
         return key, [[name.strip(" '\"") for name in text.strip("[]").split(",") if name.strip()]]
-    return key, _by_hydra(override, text)
+    return key, _by_hydra(key, text)
 
 
-def _names_a_file(text: str) -> bool:
+def _names_a_file(key: str, text: str) -> bool:
+    """Any option of a user's method may name one. A number is a number, whatever lies in the folder."""
     path = re.sub(r"(?<=\.py):\w+$", "", text)
-    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 (any text)
+    if not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 (any text)
+        return False
+    if key in PATH_KEYS or path != text:
+        return True
+    with suppress(InputError):
+        if not all(isinstance(value, str) for value in _by_hydra(key, text)):
+            return False
+    return key.startswith("method.")
 
 
-def _by_hydra(override: str, text: str) -> list[Any]:
-    parser = OverridesParser.create()
+def _by_hydra(key: str, text: str) -> list[Any]:
+    hydra = GlobalHydra.instance()
+    parser = OverridesParser.create(hydra.config_loader() if hydra.is_initialized() else None)
     try:
-        parsed = parser.parse_override(f"key={text}")
+        (parsed,) = parser.parse_overrides([f"{key if 'glob(' in text else 'key'}={text}"])
         if not parsed.is_sweep_override():
             return [parsed.value()]
-        texts = list(islice(parsed.sweep_string_iterator(), MAX_VALUES + 1))
-        if len(texts) > MAX_VALUES:
-            raise InputError(f"{override} has more than {MAX_VALUES:,} values")
+        if parsed.is_interval_sweep():
+            span: Any = parsed.value()
+            return [Interval(span.start, span.end, "log" in span.tags)]
+        texts = [one for one in islice(parsed.sweep_string_iterator(), MAX_VALUES + 1) if one != BLANK]
+        if not 0 < len(texts) <= MAX_VALUES:
+            raise InputError(f"{key}={text} must have 1 to {MAX_VALUES:,} values")
         return [parser.parse_override(f"key={one}").value() for one in texts]
     except HydraException as error:
-        raise InputError(f"cannot read {override!r}: quote the value if it is text") from error
+        raise InputError(f"cannot read '{key}={text}': quote the value if it is text") from error

@@ -9,23 +9,14 @@ import numpy as np
 import pandas as pd
 
 from gpusep.api import score
+from gpusep.cli.recordings import read_together
 from gpusep.errors import InputError
-from gpusep.io import audio
 from gpusep.io.spreadsheet import as_text
 
 
 def main(arguments: Namespace) -> int:
-    first, *others = files = [*arguments.reference, *arguments.estimate]
-    sounds = {file: audio.read(file) for file in files}
-    signal, rate = sounds[first]
-    for file in others:
-        other, other_rate = sounds[file]
-        if other_rate != rate:
-            raise InputError(f"sample rates differ: {first} has {rate} Hz and {file} has {other_rate} Hz")
-        if other.shape[-1] != signal.shape[-1]:
-            raise InputError(
-                f"lengths differ: {first} has {signal.shape[-1]} samples and {file} has {other.shape[-1]}"
-            )
+    of_mixture = [arguments.mixture] if arguments.mixture else []
+    sounds, rate = read_together([*arguments.reference, *arguments.estimate, *of_mixture])
     names, reference = _sources(arguments.reference, sounds)
     estimate_names, estimate = _sources(arguments.estimate, sounds)
     if len(reference) != len(estimate):
@@ -33,7 +24,8 @@ def main(arguments: Namespace) -> int:
 
     metrics = [name for text in arguments.metrics for name in text.split(",")]
     with warnings.catch_warnings(record=True, action="always") as caught:
-        scores = score(reference, estimate, rate, metrics, order=True)
+        mixture = sounds[arguments.mixture][0] if arguments.mixture else None
+        scores = score(reference, estimate, rate, metrics, mixture=mixture, align=arguments.align, order=True)
     matched = [estimate_names[k] for k in scores.pop("order")]
     table = pd.DataFrame({"reference": names, "estimate": matched, **scores})
     if arguments.csv:
@@ -45,8 +37,8 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _sources(files: list[Path], sounds: dict[Path, tuple[np.ndarray, int]]) -> tuple[list[str], np.ndarray]:
+def _sources(files: list[Path], sounds: dict[Path, np.ndarray]) -> tuple[list[str], np.ndarray]:
     """A file for each source, of which channel 0 counts; or one file with a channel for each."""
-    if len(files) == 1 and len(signal := sounds[files[0]][0]) > 1:
+    if len(files) == 1 and len(signal := sounds[files[0]]) > 1:
         return [f"{files[0]}[{channel}]" for channel in range(len(signal))], signal
-    return list(map(str, files)), np.stack([sounds[file][0][0] for file in files])
+    return list(map(str, files)), np.stack([sounds[file][0] for file in files])

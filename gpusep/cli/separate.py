@@ -1,7 +1,10 @@
 """``gpusep separate``."""
 
+import re
 import sys
 from argparse import Namespace
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +13,19 @@ import torch
 from tqdm import tqdm
 
 from gpusep.api import prepared, separate
+from gpusep.cli.recordings import read_together
+from gpusep.dsp.alignment import hear_one_sound
 from gpusep.dsp.outer import live_channels
 from gpusep.errors import InputError, one_line
 from gpusep.io import audio, export_record
 from gpusep.methods.pipeline import Pipeline
 from gpusep.methods.user import method_from
-from gpusep.options import MAX_SOURCES
+from gpusep.options import MAX_CHANNELS, MAX_SOURCES
+from gpusep.runtime.cores import sharing_cores
 from gpusep.runtime.devices import choose_device
 
 HEADROOM = 0.99
+HEARD_SECONDS = 60
 
 
 def main(arguments: Namespace) -> int:
@@ -27,19 +34,42 @@ def main(arguments: Namespace) -> int:
     device, failures = choose_device(arguments.device), 0
     taken = {file.resolve(): "is one of the inputs" for file in arguments.files}
     done = []
-    for file in dict.fromkeys(arguments.files):
+    for recording in _recordings(list(dict.fromkeys(arguments.files)), arguments.microphones):
+        label = " + ".join(map(str, recording))
         try:
-            outputs = _separate_file(file, arguments, options, device, taken)
+            outputs = _separate_recording(recording, arguments, options, device, taken)
         except Exception as error:
             message = one_line(error)
-            print(f"gpusep: {message if str(file) in message else f'{file}: {message}'}", file=sys.stderr)
+            print(f"gpusep: {message if label in message else f'{label}: {message}'}", file=sys.stderr)
             failures += 1
         else:
-            done.append(file.absolute())
-            taken |= {path.resolve(): f"was just written from {file}" for path in outputs}
-            print(f"{file}: {', '.join(map(str, outputs))}")
+            done.append(recording[0].absolute())
+            taken |= {path.resolve(): f"was just written from {label}" for path in outputs}
+            print(f"{label}{', as one recording' * (len(recording) > 1)}: {', '.join(map(str, outputs))}")
     export_record.pass_on(done, arguments.out)
     return int(failures > 0)
+
+
+def _recordings(files: list[Path], are_microphones: bool) -> list[list[Path]]:
+    """The files of each. Mono files that hear the same sound are the microphones of one."""
+    if not are_microphones and 1 < len(files) <= MAX_CHANNELS:
+        with suppress(InputError):  # each file's fault is said in its turn
+            if all(audio.inspect(file).channels == 1 for file in files):
+                rate = audio.inspect(files[0]).sample_rate
+                starts = (
+                    audio.read(file, 0, HEARD_SECONDS * audio.inspect(file).sample_rate) for file in files
+                )
+                heard = [audio.resample(*start, rate)[0] for start in starts]
+                channels = np.stack([signal[: min(map(len, heard))] for signal in heard])
+                are_microphones = hear_one_sound(torch.from_numpy(channels), rate)
+    return [files] if are_microphones else [[file] for file in files]
+
+
+def _name_of(files: list[Path]) -> str:
+    """What the names of its microphones share: meeting, of meeting_mic1 and meeting_mic2."""
+    words = zip(*(re.split(r"([-_. ]+)", file.stem) for file in files), strict=False)
+    shared = "".join(same[0] for same in takewhile(lambda each: len(set(each)) == 1, words))
+    return files[0].stem if len(files) == 1 else shared.rstrip("-_. ") or files[0].stem
 
 
 def _options(settings: list[str]) -> dict[str, Any]:
@@ -47,15 +77,19 @@ def _options(settings: list[str]) -> dict[str, Any]:
         return {}
     from gpusep.cli.overrides import parse
 
-    parsed = map(parse, settings)
+    parsed = (parse(f"method.{setting.removeprefix('method.')}") for setting in settings)
     return {key.removeprefix("method."): v[0] if len(v) == 1 else v for key, v in parsed}
 
 
-def _separate_file(
-    file: Path, arguments: Namespace, options: dict[str, Any], device: torch.device, taken: dict[Path, str]
+def _separate_recording(
+    files: list[Path],
+    arguments: Namespace,
+    options: dict[str, Any],
+    device: torch.device,
+    taken: dict[Path, str],
 ) -> list[Path]:
     def outputs(count: int) -> list[Path]:
-        paths = [arguments.out / f"{file.stem}_{k}.wav" for k in range(1, count + 1)]
+        paths = [arguments.out / f"{_name_of(files)}_{k}.wav" for k in range(1, count + 1)]
         for path in paths:
             if path.resolve() in taken:
                 raise InputError(f"its output {path} {taken[path.resolve()]}")
@@ -63,7 +97,8 @@ def _separate_file(
                 raise InputError(f"its output {path} exists; --overwrite replaces it")
         return paths
 
-    header = audio.inspect(file)
+    headers = list(map(audio.inspect, files))
+    header = headers[0]._replace(channels=sum(one.channels for one in headers))
     outputs(min(arguments.sources or header.channels, MAX_SOURCES))
     prepared(
         method_from(arguments.method),
@@ -73,10 +108,14 @@ def _separate_file(
         arguments.sources,
         header.length,
     )
-    recording, sample_rate = audio.read(file)
+    sounds, sample_rate = read_together(files, pad=True)
+    recording = np.vstack([*sounds.values()]) if len(files) > 1 else sounds[files[0]]
     _check_has_directions(recording)
     style = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with tqdm(total=1.0, desc=file.name, bar_format=style, delay=2, leave=False) as bar:
+    with (
+        sharing_cores(),
+        tqdm(total=1.0, desc=_name_of(files), bar_format=style, delay=2, leave=False) as bar,
+    ):
         talkers = separate(
             torch.from_numpy(recording).to(device),
             sample_rate,
@@ -99,7 +138,7 @@ def _separate_file(
 def _check_has_directions(recording: np.ndarray) -> None:
     why = "talkers are told apart by the differences between microphones"
     if len(recording) == 1:
-        raise InputError(f"it is mono, and {why}")
+        raise InputError(f"it is mono, and {why}; --microphones joins a file for each")
     if not recording.any():
         raise InputError("it is silent")
     if live_channels(torch.from_numpy(recording)) < 2:

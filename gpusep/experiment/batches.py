@@ -29,9 +29,7 @@ def batch_size(cell: Cell, device: torch.device) -> int:
 
 
 def batches(cell: Cell, shards: list[range], size: int) -> Iterator[Batch]:
-    inputs = SceneInputs(
-        cell.pool, cell.run.seed, cell.run.reference == "early", choose_device(cell.run.device)
-    )
+    inputs = SceneInputs(cell.pool, cell.run.seed, cell.run.reference, choose_device(cell.run.device))
     parts = (shard[k : k + size] for shard in shards for k in range(0, len(shard), size))
     with closing(BackgroundWorker(inputs.device)) as worker:
         for loaded in worker.ahead(partial(cell.scene.load, inputs, part) for part in parts):

@@ -19,7 +19,7 @@ Count = Annotated[int, Range(1, 10_000_000)]
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     metrics: tuple[Any, ...] = default_metrics()
-    reference: Literal["image", "early"] = "image"
+    reference: Literal["image", "early", "direct", "dry"] = "image"
     mixtures: Count | None = None  # 50, or every clip of a data set
     seed: Annotated[int, Range(0, 2**32)] = 0
     device: str = "auto"

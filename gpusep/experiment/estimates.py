@@ -7,39 +7,35 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
+from torch import Tensor
 
+from gpusep.dsp.alignment import advanced, describe_delays, find_delays, is_remainder
 from gpusep.errors import InputError
+from gpusep.experiment.estimate_files import EstimateFiles, read_estimates
 from gpusep.io import audio
 from gpusep.io.files import absolute, content_digest
 from gpusep.methods.base import Method, Stage
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import RecordingSetup
-from gpusep.scenes.scene import Batch, Scene
 
-
-def clip_name(mixture: int) -> str:
-    return f"{mixture:06d}"
-
-
-def clip_names(batch: Batch, scene: Scene) -> list[tuple[str, ...]]:
-    """What the files of each mixture may be called: by its number, or as a data set calls it."""
-    clips = (fact["utterance"] for fact in batch.facts[:: batch.images.shape[1]])
-    pairs = zip(batch.indices, clips, strict=True)
-    return [(clip_name(k),) if scene.uses_speech else (clip, clip_name(k)) for k, clip in pairs]
+ROUNDING = 2  # samples, that resampling there and back can add or take
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimates(Method):
-    """A folder of mono files, ``000007_1.wav`` or ``s1/000007.wav``, heard at microphone 0."""
+    """A folder of audio files, heard at microphone 0."""
 
     name = "estimates"
     min_channels = 1
     needs_a_channel_per_source = False
+    sees_truth = True  # to find the delay of files that are finished already
 
     locations = ("path",)
 
     path: str | None = None
+    align: bool = False
 
     def resolve(self, setup: RecordingSetup) -> Self:
         if self.path is None:
@@ -55,30 +51,52 @@ class Estimates(Method):
     def contents(self) -> str:
         return content_digest(self.folder)
 
-    def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
-        signals = [
-            [self._read(self.file(names, n), mixture) for n in range(1, mixture.sources + 1)]
-            for names in mixture.names
-        ]
-        yield Stage("output", torch.from_numpy(np.array(signals)).to(mixture.level) / mixture.level)
-
     @cached_property
-    def _by_name(self) -> dict[str, Path]:
-        return audio.by_name(self.folder)
+    def files(self) -> EstimateFiles:
+        return EstimateFiles(self.folder)
 
-    def file(self, names: tuple[str, ...], n: int) -> Path:
-        spellings = [spelling for name in names for spelling in (f"{name}_{n}", f"s{n}/{name}")]
-        for spelling in spellings:
-            if spelling in self._by_name:
-                return self._by_name[spelling]
-        raise InputError(f"{self.path} has no estimate {' or '.join(spellings)}")
+    def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
+        if mixture.images is None:
+            raise ValueError("estimates are checked against the references, and were given none")
+        length, read = mixture.length, [self._read(mixture, item) for item in range(len(mixture.names))]
+        lengths = np.array([[len(signal) for signal in signals] for signals, _ in read])
+        longest = max(length, lengths.max())
+        y = torch.from_numpy(
+            np.array([[audio.fitted(one, longest) for one in signals] for signals, _ in read])
+        )
+        y = y.to(mixture.level) / mixture.level
+        delays = find_delays(mixture.images[:, :, 0], y[..., :length], mixture.sample_rate)
+        details: dict[str, Tensor] = {
+            "estimate_delay": delays,
+            "estimate_extra_samples": delays.new_tensor(lengths - length),
+            "estimate_rate": delays.new_tensor([rate for _, rate in read]),
+        }
+        yield Stage("output", (advanced(y, delays) if self.align else y)[..., :length], details=details)
 
-    def _read(self, file: Path, mixture: MixtureBatch) -> np.ndarray:
-        signal = audio.resample(*audio.read(file), mixture.sample_rate)
-        missing = mixture.length - signal.shape[-1]
-        if len(signal) != 1 or abs(missing) > 2:  # resampling there and back rounds the length
-            raise InputError(
-                f"{file} has {audio.inspect(file)}; expected 1 of "
-                f"{mixture.length} at {mixture.sample_rate} Hz"
-            )
-        return np.pad(signal[0], (0, 2))[: mixture.length]
+    def _read(self, mixture: MixtureBatch, item: int) -> tuple[list[np.ndarray], int]:
+        """One mixture's estimates, and the rate of their files."""
+        rate, heard = mixture.sample_rate, mixture.waveform[item, 0].cpu().numpy()
+        files = self.files.of(mixture.names[item], heard, rate, mixture.sources)
+        signals = read_estimates(files, mixture.sources, rate)
+        for file, signal in zip(files, signals, strict=False):
+            if not is_remainder(mixture.length, len(signal), rate):
+                raise InputError(f"{file} has {audio.inspect(file)}; expected {mixture.length} at {rate} Hz")
+        return signals, audio.inspect(files[0]).sample_rate
+
+
+def what_was_done(table: pd.DataFrame) -> Iterator[str]:
+    """A sentence for each way in which the estimates of these rows were not as their references."""
+    if "estimate_delay" not in table:
+        return
+    rows = table[table["estimate_delay"].notna()]
+    for is_aligned, some in rows.groupby("align"):
+        if some["estimate_delay"].any():
+            delays = some["estimate_delay"].astype(int).tolist()
+            yield describe_delays(delays, bool(is_aligned), "method.align=true") + "."
+    extra = rows["estimate_extra_samples"]
+    for some, what in ((-extra, "short, and were padded with zeros"), (extra, "too long, and were cut")):
+        if count := (some > ROUNDING).sum():
+            yield f"{count} estimate(s) were up to {some.max():.0f} samples {what}."
+    for (own, scenes), some in rows.groupby(["estimate_rate", "sample_rate"]):
+        if own != scenes:
+            yield f"{len(some)} estimate(s) were resampled from {own:.0f} to {scenes} Hz."

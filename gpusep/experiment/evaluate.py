@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from gpusep.errors import one_line
-from gpusep.experiment.estimates import clip_names
 from gpusep.experiment.kept_audio import as_arrays, read_stages
 from gpusep.experiment.plan import Job
 from gpusep.experiment.rows import Rows
@@ -20,6 +19,7 @@ from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.pipeline import Pipeline
 from gpusep.metrics.scorer import Match, Truth
 from gpusep.runtime.memory import peak_megabytes, reset_peak
+from gpusep.runtime.signals import pass_on_if_signalled
 from gpusep.scenes.scene import Batch, Scene
 from gpusep.store.examples import Example
 
@@ -39,7 +39,7 @@ class Evaluation:
 
     def __init__(self, batch: Batch, scene: Scene) -> None:
         self.batch, self.scene, self.setup = batch, scene, scene.setup()
-        rate, names = self.setup.sample_rate, clip_names(batch, scene)
+        rate, names = self.setup.sample_rate, list(map(scene.clip_names, batch.indices))
         self.mixture = MixtureBatch.of(batch.mixture, rate, self.setup.sources, names=names)
         images = batch.images / self.mixture.level.unsqueeze(1)
         self.truth = Truth(images, self.mixture.waveform, rate)
@@ -51,6 +51,7 @@ class Evaluation:
         try:
             return self._evaluate(job)
         except (Exception, SystemExit) as error:
+            pass_on_if_signalled(error)
             if len(self.batch.indices) == 1:
                 return self._failed(job, one_line(error))
             if isinstance(error, torch.OutOfMemoryError):

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from gpusep.dsp.alignment import advanced, find_delays
 from gpusep.errors import InputError
 from gpusep.experiment.batches import batches
 from gpusep.experiment.cell import Cell
-from gpusep.experiment.estimates import Estimates, clip_name, clip_names
+from gpusep.experiment.estimate_files import read_estimates
+from gpusep.experiment.estimates import Estimates
 from gpusep.io import audio, export_record
 from gpusep.io.export_record import Signature, is_same, read_record, signature
 from gpusep.io.files import EXPORT_RECORD
@@ -28,9 +30,10 @@ def export(cell: Cell, folder: Path) -> None:
         for batch in batches(cell, [range(cell.mixtures)], BATCH):
             signals = torch.cat([batch.mixture.unsqueeze(1), batch.images], 1).cpu().numpy()
             for mixture, (mix, *images) in zip(batch.indices, signals, strict=True):
+                clip = cell.scene.clip_names(mixture)[-1]
                 for name, signal in {"mix": mix, **{f"s{n}": s for n, s in enumerate(images, 1)}}.items():
-                    audio.write(folder / name / f"{clip_name(mixture)}.wav", signal, rate)
-                signatures[clip_name(mixture)] = signature(mix, rate)
+                    audio.write(folder / name / f"{clip}.wav", signal, rate)
+                signatures[clip] = signature(mix, rate)
     finally:
         export_record.write_record(folder, signatures)
     export_record.remember(folder)
@@ -41,59 +44,82 @@ def check_estimates(cell: Cell, estimates: Estimates) -> None:
 
     A record among them settles it. Without one, they must fit these mixtures no worse than another export's.
     """
-    record = read_record(estimates.folder)
-    exports = (
-        {} if record else {one: read_record(one) for one in export_record.known_exports(estimates.folder)}
-    )
-    rate, own = cell.scene.setup().sample_rate, dict[int, tuple[tuple[str, ...], Signature]]()
-    wanted = cell.mixtures if record or exports else min(cell.mixtures, CLIPS_HEARD)
-    for batch in batches(cell, [range(wanted)], BATCH):
-        mixtures = zip(batch.indices, clip_names(batch, cell.scene), batch.mixture.cpu().numpy(), strict=True)
-        own |= {k: (names, signature(mix, rate)) for k, names, mix in mixtures}
-
-    def differing(theirs: dict[str, Signature]) -> dict[int, str]:
-        named = {k: next((name for name in names if name in theirs), "") for k, (names, _) in own.items()}
-        return {k: name for k, name in named.items() if name and not is_same(own[k][1], theirs[name])}
-
     again = "give run the scene, speech and seed that export was given"
-    if record:
-        if other := differing(record):
-            raise InputError(f"{estimates.folder} was made from another mixture {other[min(other)]}: {again}")
-        return
+    if record := read_record(estimates.folder):
+        named = _named_in(cell, record)
+        if other := _differing(named, _signatures(cell), record):
+            raise InputError(
+                f"{estimates.folder} was made from other mixtures, such as {other[min(other)]}: {again}"
+            )
+        if len(named) == cell.mixtures:
+            return
+
     doubt = f"{again}, or if you did, copy that export's {EXPORT_RECORD} into it"
-    was_exported = any(theirs and not differing(theirs) for theirs in exports.values())
-    for folder, theirs in exports.items():
-        clips = {
-            k: folder / "mix" / f"{name}.wav" for k, name in list(differing(theirs).items())[:CLIPS_HEARD]
-        }
-        here, there = _unexplained(cell, estimates, {k: (own[k][0], file) for k, file in clips.items()})
+    rivals, was_exported = _rival_exports(cell, estimates)
+    for folder, files in rivals.items():
+        here, there = _unexplained(cell, estimates, files).mean(0)
         if there < min(UNRELATED, here * (CLEARLY_LESS if was_exported else 1)):
             raise InputError(f"{estimates.folder} was made from the mixtures in {folder}, not these: {doubt}")
-    if cell.scene.uses_speech and not was_exported:
-        here, _ = _unexplained(cell, estimates, {k: (own[k][0], None) for k in list(own)[:CLIPS_HEARD]})
-        if here > UNRELATED:
-            raise InputError(f"{estimates.folder} was not made from these mixtures: {doubt}")
+    first = dict.fromkeys(range(min(cell.mixtures, CLIPS_HEARD)))
+    if (
+        cell.scene.uses_speech
+        and not was_exported
+        and np.median(_unexplained(cell, estimates, first)[:, 0]) > UNRELATED
+    ):
+        raise InputError(f"{estimates.folder} was not made from these mixtures: {doubt}")
+    if estimates.files.go_by_number_alone and _unexplained(cell, estimates, first)[:, 0].max() > UNRELATED:
+        remedy = "name each file after its clip, or keep the mixtures that were saved with them"
+        raise InputError(f"{estimates.folder} numbers the clips in another order: {remedy}")
 
 
-def _unexplained(
-    cell: Cell, estimates: Estimates, clips: dict[int, tuple[tuple[str, ...], Path | None]]
-) -> tuple[float, float]:
-    """The mean share of microphone 0 that no sum of the estimates gives: in the cell, and in the files."""
-    setup, shares = cell.scene.setup(), []
+def _rival_exports(cell: Cell, estimates: Estimates) -> tuple[dict[Path, dict[int, Path | None]], bool]:
+    """A few clips of each export that has other mixtures under these names, and whether any has the same."""
+    records = {folder: read_record(folder) for folder in export_record.known_exports(estimates.folder)}
+    named = {folder: names for folder, record in records.items() if (names := _named_in(cell, record))}
+    own = _signatures(cell) if named else []
+    differing = {folder: _differing(names, own, records[folder]) for folder, names in named.items()}
+    rivals: dict[Path, dict[int, Path | None]] = {
+        folder: {k: folder / "mix" / f"{name}.wav" for k, name in list(clips.items())[:CLIPS_HEARD]}
+        for folder, clips in differing.items()
+        if clips
+    }
+    return rivals, len(rivals) < len(named)
 
-    def first_channel(file: Path) -> np.ndarray:
-        return audio.resample(*audio.read(file), setup.sample_rate)[0]
+
+def _signatures(cell: Cell) -> list[Signature]:
+    mixtures = (
+        mix for batch in batches(cell, [range(cell.mixtures)], BATCH) for mix in batch.mixture.cpu().numpy()
+    )
+    return [signature(mix, cell.scene.setup().sample_rate) for mix in mixtures]
+
+
+def _named_in(cell: Cell, record: dict[str, Signature]) -> dict[int, str]:
+    """The record's name for each mixture that it has one for."""
+    return {
+        k: name for k in range(cell.mixtures) for name in reversed(cell.scene.clip_names(k)) if name in record
+    }
+
+
+def _differing(named: dict[int, str], own: list[Signature], record: dict[str, Signature]) -> dict[int, str]:
+    return {k: name for k, name in named.items() if not is_same(own[k], record[name])}
+
+
+def _unexplained(cell: Cell, estimates: Estimates, clips: dict[int, Path | None]) -> np.ndarray:
+    """For each clip, the share of microphone 0 that no sum of the estimates gives: here, and in its file."""
+    rate, sources, shares = cell.scene.setup().sample_rate, cell.scene.setup().sources, []
 
     def share(x: np.ndarray, outputs: list[np.ndarray]) -> float:
-        length = min(map(len, [x, *outputs]))
-        x, Y = x[:length].astype(float), np.stack([y[:length] for y in outputs], -1).astype(float)
+        y = torch.from_numpy(np.stack([audio.fitted(output, len(x)) for output in outputs]))[None]
+        Y = advanced(y, find_delays(torch.from_numpy(x)[None, None], y, rate))[0].double().numpy().T
         return np.square(x - Y @ np.linalg.lstsq(Y, x)[0]).sum() / (np.square(x).sum() or 1)
 
-    for k, (names, file) in clips.items():
+    for k, file in clips.items():
         with suppress(InputError):  # a missing file fails its own mixture, when its turn comes
-            outputs = [first_channel(estimates.file(names, n)) for n in range(1, setup.sources + 1)]
             (batch,) = batches(cell, [range(k, k + 1)], 1)
             heard = batch.mixture[0, 0].cpu().numpy()
-            shares.append([share(x, outputs) for x in (heard, first_channel(file) if file else heard)])
-    here, there = np.mean(shares or [[0, 1]], 0)
-    return here, there
+            outputs = read_estimates(
+                estimates.files.of(cell.scene.clip_names(k), heard, rate, sources), sources, rate
+            )
+            theirs = audio.resample(*audio.read(file), rate)[0] if file else heard
+            shares.append([share(x, outputs) for x in (heard, theirs)])
+    return np.array(shares or [[0, 1]])

@@ -6,8 +6,11 @@ from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.exchange import check_estimates
+from gpusep.scenes.pool import Pool
+from gpusep.scenes.talkers import MANIFEST_HINT
 
 MIXTURES_TRIED_FIRST = 32
+TALKERS_SHOWN = 4
 
 
 def check_inputs(cells: Sequence[Cell]) -> list[str]:
@@ -23,11 +26,12 @@ def check_inputs(cells: Sequence[Cell]) -> list[str]:
             found += "" if cell.speech.split == "all" else f" (speech.split={cell.speech.split})"
             if len(pool.talkers) < setup.sources:
                 raise InputError(
-                    f"too few talkers for {setup.sources} sources: {found}; a manifest "
-                    "(speech.manifest=FILE.csv, with the columns file and talker) names them"
+                    f"too few talkers for {setup.sources} sources: {found}: {_first(pool)}; {MANIFEST_HINT}"
                 )
             synthetic = f"{len(pool.talkers)} talkers, synthetic demo voices; speech.path=DIR uses real ones"
-            notes.append(f"Speech: {synthetic if cell.speech.name == 'demo' else found}.")
+            notes.append(
+                f"Speech: {synthetic if cell.speech.name == 'demo' else f'{found}: {_first(pool)}'}."
+            )
             if short := sum(s * setup.sample_rate < length for s in pool.seconds.values()):
                 notes.append(f"{short} talker(s) have less speech than scene.duration, and repeat it.")
             for mixture in range(min(cell.mixtures, MIXTURES_TRIED_FIRST)):
@@ -37,6 +41,15 @@ def check_inputs(cells: Sequence[Cell]) -> list[str]:
         if isinstance(cell.method.separator, Estimates):
             check_estimates(cell, cell.method.separator)
     return list(dict.fromkeys(notes))
+
+
+def _first(pool: Pool) -> str:
+    """Enough of the talkers for a user to see whether they are people."""
+    shown = [
+        f"{talker if len(talker) < 30 else talker[:12] + '...'} ({len(files)} file{'s' * (len(files) > 1)})"
+        for talker, files in list(pool.files.items())[:TALKERS_SHOWN]
+    ]
+    return ", ".join(shown) + " and others" * (len(pool.files) > TALKERS_SHOWN)
 
 
 def without_effect(cells: Sequence[Cell]) -> Iterator[str]:

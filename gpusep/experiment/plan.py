@@ -12,7 +12,6 @@ from gpusep.experiment.homes import homes
 from gpusep.experiment.identity import as_data
 from gpusep.experiment.provenance import changed_files, changed_metric_files, recipe_of
 from gpusep.experiment.specs import distinct
-from gpusep.io.files import digest
 from gpusep.metrics.declaration import Metric
 from gpusep.store.folder import ResultFolder, StoredCell
 from gpusep.store.recipe import Recipe
@@ -123,7 +122,7 @@ def plan(cells: Sequence[Cell], folder: ResultFolder) -> list[Holdings]:
     """Records in the folder that these cells are asked for, and returns what it has of each."""
     now = time.time()
     recipes = {cell: recipe_of(cell, now) for cell in cells}
-    cells = distinct(cells, lambda cell: digest(recipes[cell].cell_id, recipes[cell].method.places))
+    cells = distinct(cells, lambda cell: recipes[cell].key)
     asked = {cell: recipes.get(cell) or recipe_of(cell, now) for cell in cells}
     found = homes(asked, folder, lambda cell, stored: bool(Holdings(cell, asked[cell], stored).shards))
     planned = [Holdings(cell, asked[cell], stored) for cell, stored in found.items()]

@@ -87,8 +87,8 @@ def _changed(stored: Origin, paths: dict[str, Path]) -> dict[str, str]:
 
 
 def _audio_folders(cell: Cell) -> dict[str, Path]:
-    folders = {"scene": cell.scene.values().get("path"), "speech": cell.pool and cell.pool.folder}
-    return {kind: Path(folder) for kind, folder in folders.items() if folder}
+    folders = {"scene": cell.scene.folder(), "speech": cell.pool and cell.pool.folder}
+    return {kind: folder for kind, folder in folders.items() if folder}
 
 
 def _scene_part(cell: Cell) -> Part:

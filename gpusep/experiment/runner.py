@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 
@@ -17,9 +17,11 @@ from gpusep.experiment.evaluate import Evaluation
 from gpusep.experiment.failures import FailureLog
 from gpusep.experiment.plan import Job, WorkUnit
 from gpusep.experiment.shard_writer import FilesRead, ShardWriter
+from gpusep.runtime.cores import sharing_cores
 from gpusep.runtime.devices import choose_device
 from gpusep.runtime.memory import HeapWatch, release_freed_memory, reusing_memory
 from gpusep.runtime.precision import computing
+from gpusep.runtime.signals import pass_on_if_signalled
 from gpusep.scenes.scene import Batch
 from gpusep.store.folder import ResultFolder
 
@@ -27,7 +29,8 @@ from gpusep.store.folder import ResultFolder
 def run_here(units: list[WorkUnit], folder: ResultFolder, on_failure: Callable[[str], object]) -> list[str]:
     """Returns what stopped any unit. One's failure does not stop the others, unless it is the disk's."""
     stopped, failures = [], FailureLog(on_failure)
-    with tqdm(total=sum(unit.size for unit in units), unit="mixture", disable=None, leave=False) as bar:
+    total = sum(unit.size for unit in units)
+    with sharing_cores(), tqdm(total=total, unit="mixture", disable=None, leave=False) as bar:
         # Units of the same jobs run as one, so that a GPU's next batch can be loaded meanwhile.
         for _, (first, *others) in groupby(units, lambda unit: [(j.id, j.metrics) for j in unit.jobs]):
             shards = deque(unit.mixtures for unit in (first, *others))
@@ -37,6 +40,7 @@ def run_here(units: list[WorkUnit], folder: ResultFolder, on_failure: Callable[[
                 except OSError:
                     raise
                 except Exception as error:
+                    pass_on_if_signalled(error)
                     stopped.append(one_line(error))
                     shards.popleft()
     return stopped
@@ -78,5 +82,7 @@ def _run_shards(jobs: list[Job], writer: ShardWriter, advance: Callable[[int], o
 def _warm_up(batch: Batch, cell: Cell) -> None:
     """Keeps imports and FFT plans out of ``seconds``, and other methods out of peak memory."""
     release_freed_memory()
-    with suppress(Exception, SystemExit):  # the real run records why
+    try:
         list(cell.method(Evaluation(batch.alone(0), cell.scene).given_to(cell.method)))
+    except (Exception, SystemExit) as error:  # the real run records why
+        pass_on_if_signalled(error)

@@ -24,7 +24,7 @@ from gpusep.store.folder import ResultFolder
 from gpusep.store.shard import Shard, array_name, shard_name, write_shard
 
 SAVE_SECONDS = 10  # the most work that a kill can cost, beyond the batch in hand
-LIBRARIES = ("torch", "numpy", "pyroomacoustics", "soundfile", "soxr")
+LIBRARIES = ("torch", "numpy", "pyroomacoustics", "av", "soxr")
 
 Digests = dict[str, str]
 

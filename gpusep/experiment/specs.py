@@ -18,10 +18,11 @@ from gpusep.methods.pipeline import Dereverberation, Pipeline
 from gpusep.methods.user import method_from
 from gpusep.metrics.declaration import Metric
 from gpusep.metrics.user import metric_from
-from gpusep.options import Options
+from gpusep.options import Options, RecordingSetup
 from gpusep.runtime.devices import choose_device
 from gpusep.scenes.pool import Pool
 from gpusep.scenes.registry import SCENES
+from gpusep.scenes.scene import Scene
 from gpusep.scenes.speech import SPEECH, Demo, Speech
 from gpusep.store.columns import RESERVED, SCENE_OPTIONS
 
@@ -83,7 +84,7 @@ def _cell(
     own |= {f"{group}.{name}": value for group in GROUPS for name, value in given[group].items()}
 
     scene, speech = (settle(kinds[group].build(given[group])) for group in ("scene", "speech"))
-    setup, method = scene.options.setup(), Pipeline.build(kinds["method"], given["method"])
+    setup, method = _setup(scene.options, run.reference), Pipeline.build(kinds["method"], given["method"])
     ignored: dict[str, str] = {}
     if not scene.options.uses_speech:
         unused = ["seed"] * bool(run.seed) + ["speech"] * (speech.options != Demo())
@@ -111,6 +112,13 @@ def _cell(
     )
     _check(cell)
     return cell
+
+
+def _setup(scene: Scene, reference: str) -> RecordingSetup:
+    setup, references = scene.setup(), scene.references()
+    if reference not in references:
+        raise InputError(f"this scene has no reference={reference}, only {' and '.join(references)}")
+    return replace(setup, is_scored_at_mic_0=references[reference] < setup.channels)
 
 
 def _as_typed(cell: Cell) -> str:
@@ -156,8 +164,6 @@ def _check(cell: Cell) -> None:
     names = [metric.name for metric in cell.metrics]
     if not names or len(set(names)) < len(names) or set(names) & {*RESERVED, *SCENE_OPTIONS}:
         raise InputError(f"metrics must have names of their own, unlike any other column; got {names}")
-    if cell.run.reference == "early" and not cell.scene.uses_speech:
-        raise InputError("reference=early needs room responses, which scene=files does not have")
 
 
 def _merged(first: Cell, second: Cell) -> Cell:

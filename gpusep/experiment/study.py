@@ -11,9 +11,10 @@ import pandas as pd
 
 from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell
+from gpusep.experiment.estimates import what_was_done
 from gpusep.experiment.inputs import check_inputs, without_effect
 from gpusep.experiment.plan import Holdings, WorkUnit, plan, work_units
-from gpusep.experiment.provenance import method_code, watched
+from gpusep.experiment.provenance import method_code, recipe_of, watched
 from gpusep.experiment.runner import run_here
 from gpusep.experiment.specs import build_cells, combinations
 from gpusep.store.columns import RAISED
@@ -34,10 +35,28 @@ class Finished:
     left: int
     stopped: list[str]
 
+    @classmethod
+    def together(cls, rounds: Sequence["Finished"]) -> "Finished":
+        """Of sweeps that were run into one folder, in turn."""
+        return cls(
+            rounds[-1].gathered,
+            {name: cell for one in rounds for name, cell in one.cells.items()},
+            sum(one.planned for one in rounds),
+            sum(one.left for one in rounds),
+            [why for one in rounds for why in one.stopped],
+        )
+
     @cached_property
     def rows(self) -> pd.DataFrame:
         """Of the sweep's own cells."""
         return self.gathered.table[self.gathered.table["cell"].isin(self.cells)]
+
+    def rows_of(self, cells: Sequence[Cell]) -> pd.DataFrame:
+        """Of some of the cells that were asked for."""
+        wanted = {recipe_of(cell).key for cell in cells}
+        return self.rows[
+            self.rows["cell"].isin([id for id, c in self.cells.items() if recipe_of(c).key in wanted])
+        ]
 
     def broken_metrics(self) -> Iterator[str]:
         """A sentence for each of the user's metrics that has raised, and never given a score."""
@@ -80,7 +99,7 @@ def study(
         raise InputError(finished.stopped[0])
     if len(errors := table.loc[table["status"] == "failed", "error"]):
         warnings.warn(f"{len(errors)} row(s) failed: {errors.iloc[0]}", stacklevel=2)
-    for sentence in finished.broken_metrics():
+    for sentence in (*finished.broken_metrics(), *what_was_done(finished.rows)):
         warnings.warn(sentence, RuntimeWarning, stacklevel=2)
     return table
 

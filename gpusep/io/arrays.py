@@ -10,13 +10,17 @@ Signal = Tensor | np.ndarray
 
 
 def as_tensor(name: str, signal: Signal, axis: str, most: int) -> Tensor:
-    """A real tensor ``(..., axis, sample)``. Integers keep their values, as floats."""
+    """A real tensor ``(..., axis, sample)``. Integers keep their values, less an unsigned type's offset."""
     if not isinstance(signal, Tensor):
         array = np.asarray(signal)
         if array.dtype.kind not in "fiu":
             raise InputError(f"{name} must be real numbers, got {array.dtype}")
         kind = np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64
+        if array.dtype.kind == "u":
+            array = array - 2.0 ** (8 * array.itemsize - 1)
         signal = torch.from_numpy(np.require(array, kind, ["C", "W"]))
+    elif signal.dtype != torch.bool and not signal.dtype.is_signed:
+        signal = signal.float() - 2.0 ** (8 * signal.itemsize - 1)
     shape = tuple(signal.shape)
     if signal.is_complex() or signal.dtype == torch.bool:
         raise InputError(f"{name} must be real numbers, got {signal.dtype}")

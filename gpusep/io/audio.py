@@ -1,28 +1,24 @@
 """Audio files. In memory a signal is float32, ``(channel, sample)``."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 
 from gpusep.errors import InputError
-from gpusep.io.files import atomically, below, state_of
+from gpusep.io.decoding import Header as Header
+from gpusep.io.decoding import inspect as inspect
+from gpusep.io.decoding import read as read
+from gpusep.io.files import atomically, below
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
-
-
-class Header(NamedTuple):
-    channels: int
-    length: int
-    sample_rate: int
-
-    def __str__(self) -> str:
-        return f"{self.channels} channel(s) of {self.length} samples at {self.sample_rate} Hz"
+SUFFIXES = (
+    *(".wav", ".w64", ".rf64", ".flac", ".aif", ".aiff", ".aifc", ".caf", ".au", ".wv", ".sph", ".wv1"),
+    *(".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".wma", ".amr"),
+    *(".mp4", ".mov", ".3gp", ".webm", ".mkv", ".mka"),
+)
+INSPECTED_AT_ONCE = 4  # FFmpeg and the disk work without Python's lock
 
 
 def find(folder: Path) -> list[Path]:
@@ -31,7 +27,7 @@ def find(folder: Path) -> list[Path]:
         raise InputError(f"{folder} is not a folder")
     found = [file for file in below(folder) if file.name.lower().endswith(SUFFIXES)]
     if not found:
-        raise InputError(f"{folder} holds no WAV, FLAC, OGG or MP3 files")
+        raise InputError(f"{folder} holds no audio files")
     return found
 
 
@@ -45,28 +41,9 @@ def by_name(folder: Path) -> dict[str, Path]:
     return named
 
 
-def inspect(path: Path) -> Header:
-    """A file's header, once its last samples have been found readable."""
-    return _inspect(path, state_of(path) if path.is_file() else None)
-
-
-@lru_cache(maxsize=200_000)
-def _inspect(path: Path, state: object) -> Header:
-    with _opened(path) as file:
-        if file.format != "MP3":  # whose length is only an estimate
-            file.seek(max(0, file.frames - 16))
-        if not len(file.read(16)):
-            raise InputError(f"{path} is empty or cut short")
-        return Header(file.channels, file.frames, file.samplerate)
-
-
-def read(path: Path, start: int = 0, length: int = -1) -> tuple[np.ndarray, int]:
-    with _opened(path) as file:
-        file.seek(start)
-        signal, sample_rate = file.read(length, "float32", always_2d=True).T, file.samplerate
-    if not np.isfinite(signal).all():
-        raise InputError(f"{path} holds NaN or infinite samples")
-    return signal, sample_rate
+def inspect_all(files: list[Path]) -> dict[Path, Header]:
+    with ThreadPoolExecutor(INSPECTED_AT_ONCE) as threads:
+        return dict(zip(files, threads.map(inspect, files), strict=True))
 
 
 def write(path: Path, signal: np.ndarray, sample_rate: int) -> None:
@@ -79,12 +56,9 @@ def resample(signal: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
     return signal if from_rate == to_rate else soxr.resample(signal.T, from_rate, to_rate).T
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
-    if not path.is_file():
-        raise InputError(f"there is no file {path}")
-    try:
-        with soundfile.SoundFile(path) as file:
-            yield file
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"cannot read {path} as audio: {error.error_string}") from error
+def fitted(signal: np.ndarray, length: int) -> np.ndarray:
+    """Cut, or padded with zeros, at its end."""
+    missing = length - signal.shape[-1]
+    return (
+        np.pad(signal, [(0, 0)] * (signal.ndim - 1) + [(0, missing)]) if missing > 0 else signal[..., :length]
+    )

@@ -3,6 +3,7 @@
 import csv
 import io
 import unicodedata
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -21,7 +22,9 @@ class NoHeaderError(InputError):
     """The file is not the table that was looked for."""
 
 
-def read_rows(path: Path, columns: tuple[str, ...]) -> dict[int, dict[str, str]]:
+def read_rows(
+    path: Path, columns: tuple[str, ...], is_a_row_a_line: bool = False
+) -> dict[int, dict[str, str]]:
     """The named columns of each row that is not empty, by row number.
 
     The header is the first row that names them all, in any letter case and with any separator.
@@ -29,8 +32,14 @@ def read_rows(path: Path, columns: tuple[str, ...]) -> dict[int, dict[str, str]]
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     text = str(from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best() or "")
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    # With the wrong separator, a stray quote can make one cell of the whole file.
+    header_line = next(
+        (line for line in io.StringIO(text.lower(), None) if all(c in line for c in columns)), ""
+    )
+    for separator in (separator for separator in ",;\t|" if separator in header_line):
+        parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        lines = io.StringIO(text, newline=None)
+        reader = (next(parse([line])) for line in lines) if is_a_row_a_line else parse(lines)
         rows = enumerate(([cell.strip() for cell in row] for row in reader), start=1)
         for _, header in rows:
             names = [name.lower() for name in header]
@@ -58,5 +67,5 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    with atomically(path) as partial:
-        pyarrow.csv.write_csv(pa.Table.from_pandas(as_text(table), preserve_index=False), partial)
+    with atomically(path) as unfinished:
+        pyarrow.csv.write_csv(pa.Table.from_pandas(as_text(table), preserve_index=False), unfinished)

@@ -87,6 +87,7 @@ SDR_GAIN = _ratio(
     "sdr_gain",
     "SDR gain",
     rank=4,
+    needs_mixture=True,
     compute=lambda match: match.ratios["sdr"] - match.at_own_mic(match.truth.unprocessed_sdr),
     why_missing="the microphone is silent",
 )

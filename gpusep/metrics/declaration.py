@@ -35,6 +35,7 @@ class Metric(Measure):
     version: int = 1  # raised whenever its values change, so that stored ones are renewed
     is_default: bool = False  # of a sweep
     needs: Literal["binary mask"] | None = None  # besides a reference and an estimate
+    needs_mixture: bool = False  # the microphone, with its noise: the references do not add up to it
     # A failed output is compared as if it were the microphone, unless that would be a reward.
     rewards_doing_nothing: bool = False
     on_host: bool = False  # so it can be computed while a GPU goes on to the next cell

@@ -64,6 +64,7 @@ _percent = partial(
     higher_is_better=False,
     is_default=True,
     moves_with_stft=True,
+    needs_mixture=True,
     needs="binary mask",
     why_missing="defined for binary masks alone",
 )
@@ -78,6 +79,7 @@ _against_ideal = partial(
     higher_is_better=True,
     is_default=True,
     moves_with_stft=True,
+    needs_mixture=True,
     why_missing="the talker dominates no time-frequency unit",
 )
 SNR_OUT = _against_ideal("snr_out", "output SNR", rank=33, plot_rank=1, compute=_snr_out)

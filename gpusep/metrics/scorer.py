@@ -26,7 +26,9 @@ class Truth:
         self._ideal: dict[tuple[int, Stft], tuple[Tensor, ...]] = {}
 
     def microphone(self, mic: int) -> Tensor:
-        return (self.images[:, :, mic].sum(1) if self.mixture is None else self.mixture[:, mic])[:, None]
+        if self.mixture is None:
+            raise ValueError("a metric that asks for the mixture must declare needs_mixture")
+        return self.mixture[:, mic, None]
 
     def bss(self, mic: int) -> BssEval:
         if mic not in self._bss:

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpusep.errors import one_line
+from gpusep.errors import InputError, one_line
 from gpusep.io.usercode.code import UserCode, names_a_file, user_code
 from gpusep.metrics.declaration import Metric
 from gpusep.metrics.registry import built_in_metrics, metric_named
 from gpusep.metrics.scorer import Match
 from gpusep.options import checked
+from gpusep.runtime.signals import pass_on_if_signalled
 
 
 def metric(
@@ -52,7 +53,9 @@ def metric_from(spec: str | Callable[..., Any], stored: bool = False) -> Metric:
     """A built-in name, ``file.py:name``, or the function itself."""
     if not (callable(spec) or names_a_file(spec)):
         return metric_named(str(spec))
-    code = user_code(spec, stored)
+    code = user_code(spec, stored, has_options=False)
+    if isinstance(code.target, type):
+        raise InputError(f"the metric {code.name} is a class: give a function, or an instance of it")
     name = f"user_{code.name}" if code.name in built_in_metrics() else code.name
     undeclared = Metric(
         name,
@@ -62,7 +65,10 @@ def metric_from(spec: str | Callable[..., Any], stored: bool = False) -> Metric:
         why_missing="it gave no finite number",
         code=code,
     )
-    return replace(undeclared, **getattr(code.target, "gpusep_metric", {}))
+    inner = code.target.func if isinstance(code.target, partial) else code.target
+    return replace(
+        undeclared, **getattr(inner, "gpusep_metric", {}) | getattr(code.target, "gpusep_metric", {})
+    )
 
 
 def _scores(code: UserCode, match: Match) -> Tensor:
@@ -77,6 +83,7 @@ def _scores(code: UserCode, match: Match) -> Tensor:
         try:
             return torch.as_tensor(score(x, y)).to(x.device, torch.float64).expand(x.shape[:-1])
         except Exception as error:
+            pass_on_if_signalled(error)
             if len(items) == 1:
                 raised.update({items.start * sources + n: one_line(error) for n in range(sources)})
                 return x.new_full(x.shape[:-1], torch.nan, dtype=torch.float64)
@@ -86,6 +93,7 @@ def _scores(code: UserCode, match: Match) -> Tensor:
         try:
             return float(score(x, y)) if x.any() and y.any() else torch.nan
         except Exception as error:
+            pass_on_if_signalled(error)
             raised[row] = one_line(error)
             return torch.nan
 

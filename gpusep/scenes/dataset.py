@@ -1,9 +1,9 @@
-"""An existing data set, laid out as ``mix/``, ``s1/``, ``s2/`` and so on."""
+"""An existing data set of mixtures and their references."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, groupby, takewhile
+from itertools import groupby
 from pathlib import Path
 from typing import Self
 
@@ -14,19 +14,15 @@ from gpusep.errors import InputError
 from gpusep.io import audio
 from gpusep.io.files import absolute, digest
 from gpusep.options import DERIVED, RecordingSetup, SampleRate, Sources, Spacing
+from gpusep.scenes.dataset_layouts import Clip, clips_in
 from gpusep.scenes.scene import Batch, Mics, Scene, SceneInputs
-
-
-@dataclass(frozen=True)
-class Clip:
-    name: str
-    files: tuple[Path, ...]  # the mixture, then each source
-    header: audio.Header
+from gpusep.scenes.talkers import in_mixture_name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Scene):
     name = "files"
+    version = 2
     uses_speech = False
     locations = ("path",)
 
@@ -39,32 +35,34 @@ class Dataset(Scene):
     def resolve(self) -> Self:
         if self.path is None:
             raise InputError("scene=files needs scene.path=DIR, which holds mix/, s1/, s2/, ...")
-        clips = replace(self, path=absolute(self.path))._clips
-        first, sources = clips[0], len(clips[0].files) - 1
-        for clip in clips:
-            for key, option, found, usual in (
-                ("sample_rate", self.sample_rate, clip.header.sample_rate, first.header.sample_rate),
-                ("mics", self.mics, clip.header.channels, first.header.channels),
+        scene = replace(self, path=absolute(self.path))
+        first, *others = (clip.mixture for clip in scene._clips)
+        usual = scene._headers[first]
+        for file in (first, *others):
+            header = scene._headers[file]
+            for key, option, found, expected in (
+                ("sample_rate", self.sample_rate, header.sample_rate, usual.sample_rate),
+                ("mics", self.mics, header.channels, usual.channels),
             ):
-                if option is None and found != usual:
+                if option is None and found != expected:
                     raise InputError(
-                        f"{clip.files[0]} has {key} {found} and {first.files[0].name} has {usual}: "
-                        f"set scene.{key}"
+                        f"{file} has {key} {found} and {first.name} has {expected}: set scene.{key}"
                     )
-            if clip.header.channels < (self.mics or 0):
-                raise InputError(f"scene.mics={self.mics}, but {clip.files[0]} has fewer channels")
-        if self.sources not in (None, sources):
-            raise InputError(f"scene.sources={self.sources}, but {self.path} has {sources}")
-        return replace(self, path=absolute(self.path)).defaulting(
-            sources=sources, mics=first.header.channels, sample_rate=first.header.sample_rate
+            if header.channels < (self.mics or 0):
+                raise InputError(f"scene.mics={self.mics}, but {file} has fewer channels")
+        return scene.defaulting(
+            sources=scene._clips[0].sources, mics=usual.channels, sample_rate=usual.sample_rate
         )
 
     def setup(self) -> RecordingSetup:
         return RecordingSetup(self.sample_rate, self.mics, self.sources, self.spacing)
 
+    def references(self) -> dict[str, int]:
+        return self._channels_of_references
+
     def longest(self) -> int:
-        seconds = max(clip.header.length / clip.header.sample_rate for clip in self._clips)
-        return round(seconds * self.setup().sample_rate)
+        headers = (self._headers[clip.mixture] for clip in self._clips)
+        return round(max(header.length / header.sample_rate for header in headers) * self.sample_rate)
 
     def count(self, wanted: int | None) -> int:
         return len(self._clips[:wanted])
@@ -72,50 +70,77 @@ class Dataset(Scene):
     def listing(self) -> str:
         return digest([clip.name for clip in self._clips])
 
+    def folder(self) -> Path:
+        return self._found[0]
+
     def input_files(self) -> list[Path]:
-        return [file for clip in self._clips for file in clip.files]
+        return [file for clip in self._clips for file in clip.files("image")]
+
+    def clip_names(self, mixture: int) -> tuple[str, ...]:
+        clip = self._clips[mixture]
+        stem = clip.name + clip.mixture.stem.removeprefix(Path(clip.name).name)
+        return tuple(dict.fromkeys((clip.name, stem, *super().clip_names(mixture))))
 
     def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
         """Only clips of one length share a batch: padding would change their scores."""
-        runs = (list(run) for _, run in groupby(indices, key=lambda k: self._clips[k].header))
+        runs = (list(run) for _, run in groupby(indices, key=lambda k: self._headers[self._clips[k].mixture]))
         return [self._load_alike(inputs, range(run[0], run[-1] + 1)) for run in runs]
 
     def _load_alike(self, inputs: SceneInputs, indices: range) -> Callable[[], Batch]:
         clips = [self._clips[k] for k in indices]
-        signals = torch.from_numpy(np.array([self._read(clip) for clip in clips]))
+        signals = torch.from_numpy(np.array([self._read(clip, inputs.reference) for clip in clips]))
         return lambda: Batch(
             indices,
             signals[:, 0].to(inputs.device),
             signals[:, 1:].to(inputs.device),
-            [{"utterance": clip.name} for clip in clips for _ in clip.files[1:]],
-            {file for clip in clips for file in clip.files},
+            [{"utterance": clip.name, "talker": talker} for clip in clips for talker in _talkers(clip)],
+            {file for clip in clips for file in clip.files(inputs.reference)},
         )
 
-    def _read(self, clip: Clip) -> list[np.ndarray]:
-        """A mono reference stands for every microphone."""
-        setup, signals = self.setup(), []
-        for file in clip.files:
-            signal = audio.resample(*audio.read(file), setup.sample_rate)[: setup.channels]
-            signals.append(np.broadcast_to(signal, (setup.channels, signal.shape[-1])))
+    def _read(self, clip: Clip, reference: str) -> list[np.ndarray]:
+        """A mono reference is that of microphone 0, and is repeated only to fill the array."""
+        _, length, rate = self._headers[clip.mixture]
+        signals = []
+        for parts in [(clip.mixture,), *clip.references[reference]]:
+            signal = np.sum([audio.fitted(audio.read(file)[0], length)[: self.mics] for file in parts], 0)
+            signal = audio.resample(signal, rate, self.sample_rate)
+            signals.append(np.broadcast_to(signal, (self.mics, signal.shape[-1])))
         return signals
 
     @cached_property
-    def _clips(self) -> list[Clip]:
-        root = Path(str(self.path))
-        folders = {child.name.lower(): child for child in root.glob("*/")}
-        names = ["mix", *takewhile(folders.__contains__, (f"s{n}" for n in count(1)))]
-        if "mix" not in folders or len(names) < 2:
-            raise InputError(f"{root} must hold the folders mix, s1, s2, ...")
-        files = [audio.by_name(folders[name]) for name in names]
-        return [self._clip(clip, dict(zip(names, files, strict=True))) for clip in files[0]]
+    def _found(self) -> tuple[Path, list[Clip]]:
+        return clips_in(Path(str(self.path)))
 
-    @staticmethod
-    def _clip(name: str, folders: dict[str, dict[str, Path]]) -> Clip:
-        header = audio.inspect(folders["mix"][name])
-        for folder, files in folders.items():
-            if name not in files:
-                raise InputError(f"{folders['mix'][name]} has no reference in {folder}/")
-            own = audio.inspect(files[name])
-            if own[1:] != header[1:] or own.channels not in (1, header.channels):
-                raise InputError(f"{files[name]} has {own}, but its mixture has {header}")
-        return Clip(name, tuple(files[name] for files in folders.values()), header)
+    @cached_property
+    def _clips(self) -> list[Clip]:
+        counts = sorted({clip.sources for clip in self._found[1]})
+        if self.sources not in counts and (self.sources is not None or len(counts) > 1):
+            choices = " or ".join(f"scene.sources={count}" for count in counts)
+            raise InputError(
+                f"{self.path} has mixtures of {' and '.join(map(str, counts))} talkers: give {choices}"
+            )
+        return [clip for clip in self._found[1] if self.sources in (None, clip.sources)]
+
+    @cached_property
+    def _headers(self) -> dict[Path, audio.Header]:
+        files = {
+            clip.mixture: [f for kind in clip.references for f in clip.files(kind)] for clip in self._clips
+        }
+        headers = audio.inspect_all(list(dict.fromkeys(file for some in files.values() for file in some)))
+        for mixture, file in ((mixture, file) for mixture, some in files.items() for file in some):
+            own, expected = headers[file], headers[mixture]
+            if own[1:] != expected[1:] or own.channels not in (1, expected.channels):
+                raise InputError(f"{file} has {own}, but its mixture has {expected}")
+        return headers
+
+    @cached_property
+    def _channels_of_references(self) -> dict[str, int]:
+        return {
+            kind: min(self._headers[file].channels for clip in self._clips for file in clip.files(kind))
+            for kind in self._clips[0].references
+        }
+
+
+def _talkers(clip: Clip) -> list[str | None]:
+    named: list[str | None] = [*in_mixture_name(Path(clip.name).name)]
+    return named[: clip.sources] if len(named) >= clip.sources else [None] * clip.sources

@@ -105,7 +105,7 @@ class MixedScene(Scene):
         distinct = layouts[:1] if len(set(layouts)) == 1 else layouts
         transfers = [
             self.transfer(distinct, nfft, inputs, early).expand(len(speech), -1, -1, -1)
-            for early in ([False, True] if inputs.early else [False])
+            for early in ([False, True] if inputs.reference == "early" else [False])
         ]
 
         def convolve(s: Tensor, *transfers: Tensor) -> tuple[Tensor, ...]:

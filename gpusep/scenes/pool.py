@@ -48,8 +48,10 @@ class Pool:
         self.pieces: dict[str, list[Piece]] = {}
         self.seconds: dict[str, float] = {}
         self.talker_of = speech.talker_of()  # of every split
-        for talker, files in speech.talkers(self.talker_of).items():
-            headers = {file: audio.inspect(file) for file in files}
+        self.files = speech.talkers(self.talker_of)
+        every_header = audio.inspect_all([file for files in self.files.values() for file in files])
+        for talker, files in self.files.items():
+            headers = {file: every_header[file] for file in files}
             self.pieces[talker] = [piece for item in headers.items() for piece in _cut(*item)]
             self.seconds[talker] = sum(h.length / h.sample_rate for h in headers.values())
         self.talkers = list(self.pieces)
@@ -107,7 +109,8 @@ def _speech_in(piece: Piece, contents: str, rate: int) -> tuple[np.ndarray, bool
     size = round(FRAME_SECONDS * native_rate)
     if channels.shape[-1] < size or not (spread := channels.std(-1, dtype=float)).any():
         return channels[0, :0], False
-    signal = channels[spread.argmax()].astype(float)  # averaging channels could cancel the voice
+    # Averaging channels could cancel the voice. Of two that only rounding tells apart, the first.
+    signal = channels[(spread > spread.max() * (1 - 1e-5)).argmax()].astype(float)
     signal = (signal - signal.mean()) / spread.max()
     frames = signal[: len(signal) // size * size].reshape(-1, size)
     level = 10 * np.log10(frames.var(-1) + 1e-20)

@@ -24,7 +24,7 @@ class SceneInputs:
 
     pool: Pool | None
     seed: int
-    early: bool  # whether references hold only the first 50 ms of the room
+    reference: str  # one of the scene's `references`
     device: torch.device
 
     def staged(self, *shape: int) -> Tensor:
@@ -75,6 +75,18 @@ class Scene(Options, ABC):
     @abstractmethod
     def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
         """Does the host's work for these mixtures; each call returned mixes a batch on the device."""
+
+    def references(self) -> dict[str, int]:
+        """The kinds that it has, and at how many of its microphones."""
+        return dict.fromkeys(("image", "early"), self.setup().channels)
+
+    def clip_names(self, mixture: int) -> tuple[str, ...]:
+        """What files that are made from a mixture may be called. The last is its number."""
+        return (f"{mixture:06d}",)
+
+    def folder(self) -> Path | None:
+        """Where the files of its own lie."""
+        return None
 
     def count(self, wanted: int | None) -> int:
         return wanted or 50

@@ -1,7 +1,7 @@
 """Where speech comes from, and which talker each file belongs to."""
 
-import os
-import re
+import shutil
+import tarfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -9,11 +9,10 @@ from typing import ClassVar, Literal
 from gpusep.errors import InputError, one_line
 from gpusep.io import audio
 from gpusep.io.files import absolute, cache_folder
-from gpusep.io.spreadsheet import folded, read_rows
+from gpusep.io.locks import holding
 from gpusep.options import Options
-
-LIBRISPEECH_NAME = re.compile(r"(\d+)-\d+-\d+")
-MANIFEST_NAMES = ("talkers.csv", "manifest.csv")
+from gpusep.scenes.manifests import from_manifest, manifest_of
+from gpusep.scenes.talkers import from_layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +43,8 @@ class Speech(Options):
     def talker_of(self) -> dict[Path, str]:
         folder = self.folder()
         files = audio.find(folder)
-        beside = (file for file in sorted(folder.iterdir()) if file.name.lower() in MANIFEST_NAMES)
-        manifest = Path(self.manifest) if self.manifest else next(beside, None)
-        return _from_manifest(manifest, folder, files) if manifest else _from_layout(files)
+        manifest = Path(self.manifest) if self.manifest else manifest_of(folder, files)
+        return from_manifest(manifest, folder, files) if manifest else from_layout(files)
 
     def talkers(self, talker_of: dict[Path, str] | None = None) -> dict[str, list[Path]]:
         """Each talker's files. Talkers alternate between `dev` and `test` in order of name."""
@@ -74,81 +72,80 @@ class Demo(Speech):
 class Corpus(Speech):
     """A corpus of ``torchaudio.datasets``: downloaded to the cache, or found under ``path``."""
 
+    dataset: ClassVar[str]  # torchaudio's name for it
+
+    def resolve(self) -> Speech:
+        if self.manifest:
+            raise InputError(f"speech={self.name} knows its talkers: speech.manifest goes with speech=folder")
+        return super().resolve()
+
     def folder(self) -> Path:
         return Path(self.path) if self.path else cache_folder()
 
-    def fetch(self, dataset: str, part: str) -> None:
+    def fetched(self, part: str, place: str, archive: str) -> Path:
+        """The folder of one part. It and its archive are given from the corpus's root."""
+        root = self.folder()
+        if self.path is None and ((root / archive).exists() or not (root / place).is_dir()):
+            with holding(root / ".download.lock"):
+                self._download(part, place, archive)
+        if not (root / place).is_dir():
+            raise InputError(f"cannot get {self.name} {part}: there is no folder {root / place}")
+        return root / place
+
+    def _download(self, part: str, place: str, archive: str) -> None:
+        """Unpacks out of sight, and moves the whole into place.
+
+        torchaudio itself unpacks in place and leaves its archive, so a folder beside one may be unfinished.
+        """
         import torchaudio.datasets
 
+        root = self.folder()
+        if (root / place).is_dir() and not (root / archive).exists():
+            return  # another run has just done it
+        staging = root / f".unpacking-{part}"
+        shutil.rmtree(staging / place, ignore_errors=True)
+        for folder in (staging / archive, root / archive, root / place):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+        if (root / archive).exists():
+            shutil.rmtree(root / place, ignore_errors=True)
+            (root / archive).rename(staging / archive)
         try:
-            if self.path is None:
-                self.folder().mkdir(parents=True, exist_ok=True)
-            getattr(torchaudio.datasets, dataset)(self.folder(), part, download=self.path is None)
-        except (OSError, RuntimeError, ValueError) as error:
+            getattr(torchaudio.datasets, self.dataset)(staging, part, download=True)
+        except (OSError, RuntimeError, ValueError, EOFError, tarfile.TarError) as error:
+            if not isinstance(error, OSError):  # the archive itself is at fault
+                shutil.rmtree(staging)
             raise InputError(f"cannot get {self.name} {part}: {one_line(error)}") from error
+        (staging / place).rename(root / place)
+        shutil.rmtree(staging)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LibriSpeech(Corpus):
     name = "librispeech"
+    dataset = "LIBRISPEECH"
 
     subset: str = "dev-clean"
 
     def talker_of(self) -> dict[Path, str]:
-        self.fetch("LIBRISPEECH", self.subset)
-        return _from_layout(audio.find(self.folder() / "LibriSpeech" / self.subset))
+        folder = self.fetched(self.subset, f"LibriSpeech/{self.subset}", f"{self.subset}.tar.gz")
+        return from_layout(audio.find(folder))
 
 
 @dataclass(frozen=True, kw_only=True)
 class CmuArctic(Corpus):
     name = "cmu_arctic"
+    dataset = "CMUARCTIC"
 
     voices: tuple[str, ...] = ("aew", "awb", "axb", "bdl", "clb", "eey", "jmk", "ljm", "rms", "slt")
 
     def talker_of(self) -> dict[Path, str]:
         talker_of: dict[Path, str] = {}
         for voice in self.voices:
-            self.fetch("CMUARCTIC", voice)
-            files = audio.find(self.folder() / "ARCTIC" / f"cmu_us_{voice}_arctic" / "wav")
-            talker_of |= dict.fromkeys(files, voice)
+            place = f"ARCTIC/cmu_us_{voice}_arctic"
+            talker_of |= dict.fromkeys(
+                audio.find(self.fetched(voice, place, f"{place}.tar.bz2") / "wav"), voice
+            )
         return talker_of
 
 
 SPEECH = {kind.name: kind for kind in (Demo, Speech, LibriSpeech, CmuArctic)}
-
-
-def _from_layout(files: list[Path]) -> dict[Path, str]:
-    """LibriSpeech's file names, else the first folder at which files part, else the file."""
-    root = os.path.commonpath([file.parent for file in files])
-
-    def talker(file: Path) -> str:
-        if match := LIBRISPEECH_NAME.fullmatch(file.stem):
-            return match[1]
-        return file.relative_to(root).with_suffix("").parts[0]
-
-    return {file: talker(file) for file in files}
-
-
-def _from_manifest(manifest: Path, folder: Path, files: list[Path]) -> dict[Path, str]:
-    by_spelling: dict[str, list[Path]] = {}
-    for file in files:
-        for spelling in {str(file), file.relative_to(folder).as_posix(), file.name}:
-            by_spelling.setdefault(_plain(spelling), []).append(file)
-
-    talker_of: dict[Path, str] = {}
-    first_spelling: dict[str, str] = {}
-    for number, row in read_rows(manifest, ("file", "talker")).items():
-        where, matches = f"{manifest}, row {number}", by_spelling.get(_plain(row["file"]), [])
-        matches = [file for file in matches if file == folder / row["file"]] or matches
-        if len(matches) != 1:
-            raise InputError(f"{where}: {len(matches)} files in {folder} match {row['file']!r}")
-        if not row["talker"]:
-            raise InputError(f"{where}: {row['file']!r} has no talker")
-        talker = first_spelling.setdefault(_plain(row["talker"]), row["talker"])
-        if talker_of.setdefault(matches[0], talker) != talker:
-            raise InputError(f"{where}: {row['file']!r} is listed under two talkers")
-    return talker_of
-
-
-def _plain(text: str) -> str:
-    return folded(text).replace("\\", "/").removeprefix("./")

@@ -11,7 +11,14 @@ from gpusep.metrics.declaration import Measure
 
 IDENTITY = ("cell", "mixture", "source", "method", "stage", "final")
 FACTS = ("talker", "utterance", "layout", "angle", "mic", "rt60_measured")
-DETAILS = ("sources_found", "selected_bins", "angle_estimate")
+DETAILS = (
+    "sources_found",
+    "selected_bins",
+    "angle_estimate",
+    "estimate_delay",
+    "estimate_extra_samples",
+    "estimate_rate",
+)
 RUN = ("seconds", "peak_memory_mb", "device", "code", "code_version", "status", "error", "note")
 ABOUT = ("synthetic", "outside_assumptions")
 RESERVED = (*IDENTITY, *FACTS, *DETAILS, *RUN, *ABOUT)

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from filelock import FileLock
-
 from gpusep.errors import InputError
-from gpusep.io.files import digest, write_json
+from gpusep.io.files import write_json
+from gpusep.io.locks import holding
 from gpusep.store.format1 import Format1Cell, Format1Index
 from gpusep.store.recipe import Recipe, agree
 from gpusep.store.shard import DAMAGE, Shard, may_hold, read_shard
@@ -97,7 +96,6 @@ class ResultFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.cells = self.path / "cells"
-        self.lock = FileLock(self.path / ".lock")
 
     @contextmanager
     def locked(self, on_wait: Callable[[], object] = bool) -> Iterator[None]:
@@ -107,15 +105,8 @@ class ResultFolder:
         if not self.cells.is_dir() and (foreign := [*self.path.glob("results.*")]):
             raise InputError(f"{foreign[0]} would be overwritten, and has no cells/: choose another out")
         self.cells.mkdir(parents=True, exist_ok=True)
-        try:
-            self.lock.acquire(blocking=False)
-        except TimeoutError:
-            on_wait()
-            self.lock.acquire()
-        try:
+        with holding(self.path / ".lock", on_wait):
             yield
-        finally:
-            self.lock.release()
 
     def stored_cells(self, asked: Iterable[Recipe] = ()) -> list[StoredCell]:
         """In the order of the table. Their shards are read when they are first wanted."""
@@ -126,7 +117,7 @@ class ResultFolder:
         cells: dict[str, StoredCell] = {}
         for record in records:
             latest = record.recipes[0] if record.recipes else None
-            same = digest(latest.cell_id, latest.method.places) if latest else record.folder.name
+            same = latest.key if latest else record.folder.name
             cells.setdefault(same, StoredCell([], known)).records.append(record)
         index = format_1_index(cells.values()) if recipes else None
         for name, cell in list(cells.items()):

@@ -4,7 +4,7 @@ The tables here describe what that format held, and so never change.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Generic, TypeVar
@@ -50,7 +50,7 @@ class Format1Cell:
 
     def shard_recipe(self, known: Mapping[str, Recipe], about: dict[str, Any], rows: pa.Table) -> Recipe:
         """Inputs are named as in the recipe that ``known`` has for their listing, or else by their paths."""
-        code, recipe, twin = rows["code"][0].as_py(), self.recipe(), known.get(about["listing"])
+        code, recipe = rows["code"][0].as_py(), self.recipe()
         version, method = "1" if code == RELEASED_CODE else code, self.config["method"]
         files = self._files(about["files"])
         if method["name"] in METHODS:
@@ -61,6 +61,7 @@ class Format1Cell:
         parts = {"method": replace(recipe.method, versions=made)}
         for kind in recipe.parts.keys() - {"method"}:
             versions = {"speech" if kind == "speech" else recipe.parts[kind].name: version}
+            twin = known.get(about["listing"]) or _from_the_same_place(kind, recipe, known.values())
             versions |= self._contents(kind, about["listing"], twin)
             parts[kind] = replace(recipe.parts[kind], versions=versions, files=files[kind])
         metrics = {
@@ -100,6 +101,25 @@ class Format1Cell:
                     files[kind][path.relative_to(root).as_posix()] = contents
                     break
         return files
+
+
+def _from_the_same_place(kind: str, old: Recipe, known: Iterable[Recipe]) -> Recipe | None:
+    """The first to draw on that folder since, unless one shows that the folder has changed.
+
+    A listing is of one split and one scene's files. Only a recipe with the same of both should have had it.
+    """
+
+    def place(recipe: Recipe, kind: str, more: tuple[str, ...] = ()) -> list[Any]:
+        columns = recipe.parts[kind].columns if kind in recipe.parts else {}
+        return [columns.get(name) for name in (*LOCATIONS[kind], *more) if name != "scene"]
+
+    def listed(recipe: Recipe) -> list[Any]:
+        return [*place(recipe, "scene"), *place(recipe, "speech", ("split",))]
+
+    there = [recipe for recipe in known if place(recipe, kind) == place(old, kind)]
+    if any(listed(recipe) == listed(old) for recipe in there):
+        return None
+    return min(there, key=lambda recipe: recipe.asked_at, default=None)
 
 
 def _root(speech: dict[str, Any], file: PurePath) -> PurePath | None:

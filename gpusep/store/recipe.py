@@ -71,6 +71,11 @@ class Recipe:
     def cell_id(self) -> str:
         return self.id_without(())
 
+    @property
+    def key(self) -> str:
+        """Tells apart even the cells whose ids agree, but whose method's files lie elsewhere."""
+        return digest(self.cell_id, self.method.places)
+
     def id_without(self, method_options: Iterable[str]) -> str:
         identity = {kind: [part.name, part.identity] for kind, part in self.parts.items()}
         identity["method"][1] = {k: v for k, v in self.method.identity.items() if k not in method_options}

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import Timeout
 
 from gpusep.errors import InputError, one_line
 from gpusep.io.files import atomically, digest
@@ -75,8 +74,12 @@ def refresh_results(folder: ResultFolder, gathered: Gathered) -> None:
         stamp = pq.read_schema(folder.path / "results.parquet").metadata[b"gathered"]
         if stamp == gathered.stamp() and (folder.path / "results.csv").exists():
             return
+
+    def give_up() -> None:
+        raise BlockingIOError
+
     if folder.cells.is_dir():
-        with suppress(Timeout), folder.lock.acquire(blocking=False):
+        with suppress(BlockingIOError), folder.locked(give_up):
             write_results(folder, gathered)
 
 

@@ -17,6 +17,7 @@ PARTS = {
     "commands": commands.commands,
     "auto": separators.auto,
     "overheads": sweeps.overheads,
+    "side-by-side": sweeps.side_by_side,
     "growth": scale.growth,
     "report": scale.report,
     "recording": scale.recording,

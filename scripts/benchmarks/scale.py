@@ -9,6 +9,7 @@ import pandas as pd
 import gpusep
 from gpusep.io import audio
 from gpusep.scenes.room import Room
+from gpusep.store.columns import Roles
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import held_out
 from scripts.benchmarks.timing import command
@@ -25,7 +26,7 @@ def growth(data: Path) -> Rows:
         f"{AUXIVA} scene.duration=60",
         f"{AUXIVA} mixtures=16 method.iterations=range(1,5)",
         f"{AUXIVA} mixtures=16 method.iterations=range(1,41)",
-        f"{AUXIVA} mixtures=16 method.iterations=range(1,41) method.wpe_taps=range(1,11)",
+        f"{AUXIVA} mixtures=16 method.iterations=range(1,41) scene.noise_db=range(-40,-30)",
     ):
         with TemporaryDirectory() as out:
             seconds, megabytes = command(
@@ -43,6 +44,7 @@ def report(data: Path) -> Rows:
     for rows in (10_000, 100_000, 1_000_000):
         cells = (simulated(rows // 20, trials=5, seed=k).assign(rt60=k / 10) for k in range(1, 6))
         table = pd.concat(cells).drop(columns="cell").assign(seconds=0.01)
+        Roles.of(table).attach(table)  # as a run does
         with TemporaryDirectory() as out:
             table.to_parquet(Path(out, "results.parquet"))
             seconds, megabytes = command("report", out)

@@ -1,6 +1,7 @@
 """Whole sweeps from the command line."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,6 +44,23 @@ def whole_study(data: Path) -> Rows:
             seconds, _ = command(*line.split(), *more, f"speech.path={data / 'speech'}", f"out={out}")
             ours = gpusep.load_results(out).query(f"mixture < {LOOPED}")["sdr"].mean()
         yield {"run": name, "s": seconds, "times faster": loop / seconds, "SDR": ours}
+
+
+def side_by_side(data: Path) -> Rows:
+    for line in ("method=auxiva metrics=[sdr] mixtures=300", "mixtures=100"):
+
+        def seconds(runs: int, line: str = line) -> float:
+            with TemporaryDirectory() as out, ThreadPoolExecutor() as threads:
+                words = ("run", *line.split(), f"speech.path={data / 'speech'}")
+                return max(threads.map(lambda k: command(*words, f"out={out}/{k}")[0], range(runs)))
+
+        alone, together = seconds(1), seconds(2)
+        yield {
+            "gpusep run": f"`{line}`",
+            "alone, s": alone,
+            "two at once, s": together,
+            "ratio": together / alone,
+        }
 
 
 def overheads(data: Path) -> Rows:

@@ -9,6 +9,7 @@ import soundfile
 import gpusep
 from gpusep.io import audio
 from gpusep.scenes.anechoic import Anechoic
+from gpusep.scenes.room import Room
 from tests.material import agreement_db, mixtures
 
 
@@ -75,6 +76,33 @@ def test_bad_files_are_reported_and_the_others_done(cli):
     assert sorted(file.name for file in Path("y").iterdir()) == ["good_1.wav", "good_2.wav"]
 
 
+@pytest.mark.parametrize(
+    ("names", "stem"),
+    [(["talk_mic1", "talk_mic2"], "talk"), (["left", "right"], "left"), (["a/x", "b/x"], "x")],
+)
+def test_a_mono_file_for_each_microphone_is_one_recording(cli, names, stem):
+    x = mixtures(Room(rt60=0.5, spacing=1, duration=2), 1).mixture[0].numpy()
+    audio.write(Path("both.wav"), x, 10_000)
+    for name, channel in zip(names, x, strict=True):
+        audio.write(Path(f"{name}.wav"), channel, 10_000)
+    cli("separate both.wav --method auxiva --out y").ok()
+    assert "as one recording" in cli("separate --method auxiva --out y", *(f"{n}.wav" for n in names)).ok()
+    for k in (1, 2):
+        assert agreement_db(*(audio.read(Path(f"y/{name}_{k}.wav"))[0] for name in ("both", stem))) > 60
+
+
+def test_unrelated_mono_files_are_joined_only_when_asked(cli):
+    first, second = recording()[:, 0]
+    audio.write(Path("1.wav"), first, 16_000)
+    audio.write(Path("2.wav"), second[:-7], 16_000)
+    ended = cli("separate 1.wav 2.wav --method auxiva --out y")
+    ended.failed("mono", "--microphones")
+    assert not Path("y").exists()
+    ended = cli("separate 1.wav 2.wav --method auxiva --out y --microphones")
+    assert ended.ok() and "7 sample(s): all were padded" in ended.err
+    assert audio.inspect(Path("y/1_2.wav")).length == len(first)
+
+
 def test_score_matches_files_and_names_mismatches(cli):
     s = recording()[:, 0]
     y = (s + 0.1 * s[::-1])[::-1]
@@ -84,15 +112,13 @@ def test_score_matches_files_and_names_mismatches(cli):
         "=e1": y[0],
         "e2": y[1],
         "both": y,
-        "short": y[0, 1:],
+        "short": y[0, 8000:],
     }.items():
         audio.write(Path(f"{name}.wav"), signal, 16_000)
-    audio.write(Path("slow.wav"), y[0], 8000)
     score = "score --reference r1.wav r2.wav --estimate"
     table = pd.read_csv(io.StringIO(cli(f"{score} =e1.wav e2.wav --csv --metrics sdr,stoi").ok()))
     assert table["estimate"].tolist() == ["e2.wav", "'=e1.wav"]
     np.testing.assert_allclose(table["sdr"], 20, atol=0.3)
     assert "both.wav[1]" in cli(f"{score} both.wav").ok()
-    cli(f"{score} e2.wav slow.wav").refused("rates differ", "8000 Hz")
     cli(f"{score} e2.wav short.wav").refused("lengths differ", "short.wav")
     cli(f"{score} e2.wav").refused("counts differ")

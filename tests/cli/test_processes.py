@@ -110,11 +110,12 @@ def test_limits_are_refused_under_a_cap_on_memory_and_time(line, tmp_path):
 def test_the_slurm_preset_asks_for_a_gpu_and_requeues():
     from argparse import Namespace
 
-    from gpusep.cli.compose import Sweep, hydra_started
+    from gpusep.cli.compose import Sweep
+    from gpusep.cli.configs import hydra_started
 
     with hydra_started():
         sweep = Sweep(Namespace(multirun=True, overrides=["hydra/launcher=slurm_gpu"], config_dir=None))
-        launcher = sweep.hydra_config(Path("out")).hydra.launcher
+        launcher = sweep.hydra.for_launcher(Path("out")).hydra.launcher
     assert launcher._target_.endswith("SlurmLauncher")
     assert launcher.gpus_per_node == 1 and launcher.max_num_timeout > 0
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gpusep
-from gpusep.cli.compose import CONF
+from gpusep.cli.configs import CONF
 from gpusep.scenes.speech import Demo
 
 

@@ -1,9 +1,10 @@
 """Stored rows of a user's code hold for as long as all that it reaches is the same, and no longer."""
 
 import sys
+import threading
 import time
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, singledispatch, update_wrapper
 from pathlib import Path
 from textwrap import dedent
 
@@ -14,6 +15,7 @@ import soundfile
 import torch
 
 import gpusep
+from gpusep.store.columns import Roles
 
 MINE = """
 import numpy as np
@@ -280,3 +282,86 @@ def test_live_modules_dataclasses_and_partials_are_told_by_their_values(tmp_path
     assert seconds(net) != first[0] and seconds(Blend(0.2)) != first[1]
     table = gpusep.study({"method": [partial(blend, leak=0.1), partial(blend, leak=0.2)]}, SMALL)
     assert table.groupby(["method", "leak"]).size().to_dict() == {("blend", 0.1): 4, ("blend", 0.2): 4}
+
+
+def test_a_metrics_bound_keywords_are_part_of_it(tmp_path):
+    @gpusep.metric(higher_is_better=False)
+    def power(reference, estimate, p):
+        return np.mean(np.abs(reference - estimate) ** p)
+
+    def scores(p, **more):
+        return gpusep.study(None, SMALL | more, method="unprocessed", metrics=[partial(power, p=p)])
+
+    scores(1, out=tmp_path)
+    table = scores(2, out=tmp_path, mixtures=3)
+    np.testing.assert_allclose(table["power"], scores(2, mixtures=3)["power"])
+    assert Roles.of(table).scores["power"].higher_is_better is False
+
+
+def test_a_class_is_refused_as_a_metric_before_anything_is_separated():
+    with pytest.raises(ValueError, match="MSELoss is a class"):
+        gpusep.study(None, SMALL, metrics=[torch.nn.MSELoss])
+
+
+def test_recurrent_layers_locks_and_streams_do_not_make_code_look_new(tmp_path):
+    lstm, lock, log = torch.nn.LSTM(2, 2), threading.Lock(), sys.__stderr__
+
+    def mine(x):
+        with lock:
+            log.flush()
+            return lstm(torch.tensor(x.T).float())[0].T
+
+    def seconds():
+        return tuple(gpusep.study(None, SMALL, method=mine, out=tmp_path)["seconds"])
+
+    first = seconds()
+    assert seconds() == first
+    lstm.bias_hh_l0.data += 1
+    assert seconds() != first
+
+
+def with_attribute(leak):
+    def mine(x):
+        return x - mine.leak * x[::-1]
+
+    mine.leak = leak
+    return mine
+
+
+def with_dispatch(leak):
+    cancel = singledispatch(lambda x: x)
+    cancel.register(np.ndarray, lambda x: x - leak * x[::-1])
+    return lambda x: cancel(x)
+
+
+def with_decorator(leak):
+    class Leaking:
+        def __init__(self, function):
+            update_wrapper(self, function).leak = leak
+
+        def __get__(self, instance, owner):
+            return self
+
+        def __call__(self, x):
+            return self.__wrapped__(x) - self.leak * x[::-1]
+
+    return Leaking(lambda x: x)
+
+
+@pytest.mark.parametrize("made", [with_attribute, with_dispatch, with_decorator])
+def test_a_value_is_watched_wherever_live_code_keeps_it(made, tmp_path):
+    def sdr(leak, **more):
+        return gpusep.study(None, SMALL | more, method=made(leak))["sdr"]
+
+    assert not np.allclose(sdr(0.1, out=tmp_path), sdr(0.9))
+    np.testing.assert_allclose(sdr(0.9, out=tmp_path), sdr(0.9))
+
+
+def test_a_log_that_is_opened_on_import_is_no_input(sweep):
+    log = "with open('mine.log', 'a') as log:\n    log.write('loaded')\n"
+    write({"m.py": log + USE.format("0.5 + 0 * len('mine.log')")})
+    sweep("method=m.py:separate").ok()
+    time.sleep(0.03)
+    write({"mine.log": "more"})
+    time.sleep(0.03)
+    assert "0 computed" in sweep("method=m.py:separate").ok()

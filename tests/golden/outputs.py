@@ -6,12 +6,14 @@
 import json
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 
 import gpusep
 from gpusep.experiment.cell import RunOptions
+from gpusep.io import audio
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.pipeline import Dereverberation, Pipeline
 from gpusep.methods.registry import method_classes
@@ -77,10 +79,6 @@ def of_scene(name, options):
 
 def of_files(name):
     """The scenes that read files of their own."""
-    from tempfile import TemporaryDirectory
-
-    from gpusep.io import audio
-
     signals = np.random.default_rng(0).standard_normal((3, 2, 2000)) * np.exp(-np.arange(2000) / 200)
     with TemporaryDirectory() as folder:
         for part, signal in zip(("mix", "s1", "s2"), signals, strict=True):

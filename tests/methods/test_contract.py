@@ -15,6 +15,10 @@ every_method = pytest.mark.parametrize("method", gpusep.list_methods())
 ON_CPU = [check for check in testing.CHECKS if check is not testing.agrees_on_cuda]
 
 
+def sdr_gain(s, y):
+    return gpusep.score(s, y, testing.SAMPLE_RATE, "sdr_gain", mixture=s.sum(-2))["sdr_gain"].mean()
+
+
 @every_method
 @pytest.mark.parametrize("check", ON_CPU)
 def test_contract(method, check):
@@ -26,7 +30,7 @@ def test_the_contract_is_kept_on_distinct_mixtures_that_are_really_separated(met
     trial = testing.trial_of(method)
     y = trial(trial.images)
     assert agreement_db(y[0], y[1]) < 3
-    gain = gpusep.score(trial.images[:, :, 0], y, testing.SAMPLE_RATE, "sdr_gain")["sdr_gain"].mean()
+    gain = sdr_gain(trial.images[:, :, 0], y)
     assert abs(gain) < 1e-3 if method == "unprocessed" else gain > 4
 
 
@@ -82,7 +86,7 @@ def test_a_band_limited_mixture_is_separated(method):
     spectra = torch.fft.rfft(trial.images[0])
     spectra[..., spectra.shape[-1] // 2 :] = 0
     images = irfft_(spectra)
-    gain = gpusep.score(images[:, 0], trial(images), testing.SAMPLE_RATE, "sdr_gain")["sdr_gain"].mean()
+    gain = sdr_gain(images[:, 0], trial(images))
     assert abs(gain) < 1e-3 if method == "unprocessed" else gain > 3
 
 

@@ -90,7 +90,7 @@ def test_mask_scores_follow_their_definitions():
     expected |= {"snr_in": 10 * np.log10(own / own[::-1]), "snr_out": 10 * np.log10(I2 / error)}
     expected["delta_snr"] = expected["snr_out"] - expected["snr_in"]
 
-    truth = Truth(torch.tensor(s)[None, :, None], None, 10_000)
+    truth = Truth(torch.tensor(s)[None, :, None], torch.tensor(s.sum(0))[None, None], 10_000)
     match = Match(
         truth, torch.tensor(y).flip(0)[None], None, mask_stft(10_000), torch.tensor(mask).flip(0)[None]
     )
@@ -154,9 +154,11 @@ def test_silence_is_nan_with_a_reason_and_leaves_the_rest_alone(metric, side):
     signals = {"reference": np.stack([s, s]), "estimate": np.stack([y, y])}
     signals[side][0, 0] = 0
     with pytest.warns(RuntimeWarning, match=f"the {side} is silent"):
-        values = gpusep.score(*signals.values(), 16_000, metric)[metric]
+        values = gpusep.score(*signals.values(), 16_000, metric, mixture=np.stack([s.sum(0)] * 2))[metric]
     assert np.isnan(values[0, 0]) and np.isfinite(values[0, 1])
-    np.testing.assert_allclose(values[1], gpusep.score(s, y, 16_000, metric)[metric], atol=1e-5)
+    np.testing.assert_allclose(
+        values[1], gpusep.score(s, y, 16_000, metric, mixture=s.sum(0))[metric], atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,7 +167,7 @@ def test_silence_is_nan_with_a_reason_and_leaves_the_rest_alone(metric, side):
 def test_a_score_that_does_not_exist_says_why(metric, why):
     s = talkers(seconds=0.1)
     with pytest.warns(RuntimeWarning, match=why):
-        assert np.isnan(gpusep.score(s, s, 16_000, metric)[metric]).all()
+        assert np.isnan(gpusep.score(s, s, 16_000, metric, mixture=s.sum(0))[metric]).all()
 
 
 @given(st.integers(2, 3000), st.integers(-12, 12), st.sampled_from(["plain", "offset", "clipped", "twins"]))
@@ -174,7 +176,7 @@ def test_every_score_is_finite_or_explained_whatever_the_gain(length, exponent, 
     s = {"plain": s, "offset": s + 50, "clipped": s.clip(-0.1, 0.1), "twins": s[[0, 0]]}[kind]
     y, names, gain = degraded(s, 0.1), [name for name in built_in_metrics() if name != "pesq"], 10.0**exponent
     with warnings.catch_warnings(record=True, action="always") as caught:
-        plain, scaled = (gpusep.score(g * s, g * y, 8000, names) for g in (1, gain))
+        plain, scaled = (gpusep.score(g * s, g * y, 8000, names, mixture=g * s.sum(0)) for g in (1, gain))
     for name, values in scaled.items():
         assert np.isfinite(values).all() or (
             not np.isinf(values).any() and any(name in str(w.message) for w in caught)
@@ -200,7 +202,7 @@ AWKWARD = {
 def test_every_metric_prefers_the_better_estimate_of_an_awkward_signal(case):
     s = AWKWARD[case](talkers())
     names = [name for name in built_in_metrics() if name not in ("pel", "pnr")]
-    good, bad = (gpusep.score(s, degraded(s, leak), 16_000, names) for leak in (0.003, 0.3))
+    good, bad = (gpusep.score(s, degraded(s, leak), 16_000, names, mixture=s.sum(0)) for leak in (0.003, 0.3))
     assert all(np.isfinite(scores[name]).all() for scores in (good, bad) for name in names)
     for name in ("sdr", "sar", "si_sdr", "sdr_gain", "pesq", "stoi", "estoi"):
         assert (good[name] > bad[name]).all(), name

@@ -7,10 +7,12 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import gpusep
+from gpusep.io import audio
 from gpusep.scenes.speech import Demo
 
 KEPT = Path(__file__).with_name("format1")
@@ -92,3 +94,13 @@ def test_a_copy_of_it_merges_with_the_same_cells_of_today(old, cli):
     assert len(gpusep.load_results("out")) == len(THEN) + 4 * 2
     assert "0 computed" in cli(f"{FIRST} mixtures=5").ok()
     assert_whole(cli)
+
+
+@pytest.mark.parametrize("other", ["speech.split=dev", "scene=measured scene.path=room"])
+def test_its_speech_is_still_the_same_beside_another_split_or_room(old, cli, other):
+    for name, taps in (("a", [[1, 0], [0, 0.5]]), ("b", [[0, 0.5], [1, 0]])):
+        audio.write(Path(f"room/{name}.wav"), np.pad(taps, [(0, 0), (0, 99)], constant_values=0.01), 8000)
+    cli(f"{RUN} method=unprocessed {other}").ok()
+    table = gpusep.load_results("out")
+    assert set(table["speech"]) == set(THEN["speech"])
+    assert table.query("speech == 'demo'")["speech_id"].nunique() == 1

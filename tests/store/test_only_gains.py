@@ -1,5 +1,7 @@
 """A result folder only gains, and never mixes what was made from different versions or inputs."""
 
+import errno
+import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -320,3 +322,21 @@ def test_other_speech_at_the_same_path_is_not_paired(sweep, speech):
     shutil.copytree("other", "out", dirs_exist_ok=True)
     for table in (results(), side_by_side):
         assert len(table) == 12 and gpusep.compare(table).empty
+
+
+def test_the_summary_says_when_a_metric_covers_fewer_mixtures(sweep):
+    assert "Only some" not in sweep().ok()
+    assert "Only some of these mixtures were scored by sar." in sweep("mixtures=2 metrics=[sar]").ok()
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_used_all_the_same(sweep, cli, monkeypatch, number):
+    def refuse(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    sweep().ok()
+    assert "1 computed" in sweep("mixtures=4").ok()
+    Path("out/results.csv").unlink()
+    cli("report out").ok()
+    assert len(pd.read_csv("out/results.csv")) == 8

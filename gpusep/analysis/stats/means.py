@@ -64,11 +64,22 @@ def wide_means(table: pd.DataFrame | Design) -> pd.DataFrame:
 
 
 def printed_means(table: pd.DataFrame | Design) -> str:
-    means = wide_means(table)
+    design = design_of(table)
+    means = wide_means(design)
     text = means[:PRINTED_ROWS].to_string(
         index=False, na_rep="-", float_format="{:.2f}".format, formatters={"seconds": "{:.4f}".format}
     )
-    return text + (f"\n... and {len(means) - PRINTED_ROWS} more rows" if len(means) > PRINTED_ROWS else "")
+    text += f"\n... and {len(means) - PRINTED_ROWS} more rows" if len(means) > PRINTED_ROWS else ""
+    partly = (
+        metric
+        for sample in design.samples
+        for metric, count, unscored in zip(
+            design.metrics, np.isfinite(sample.scores).sum(0), sample.unscored, strict=True
+        )
+        if 0 < count < len(sample.mixtures) - sample.failed - sample.missing - unscored
+    )
+    names = ", ".join(dict.fromkeys(partly))
+    return f"{text}\nOnly some of these mixtures were scored by {names}." if names else text
 
 
 def _described(design: Design, sample: StageScores) -> dict[str, object]:

@@ -34,10 +34,10 @@ def names_a_file(spec: object) -> bool:
     return isinstance(spec, str) and (spec.endswith(".py") or ".py:" in spec)
 
 
-def user_code(spec: str | Callable[..., Any], stored: bool = False) -> "UserCode":
+def user_code(spec: str | Callable[..., Any], stored: bool = False, has_options: bool = True) -> "UserCode":
     """``stored`` says that results will be kept, and so what they are made from must be found out."""
     if not isinstance(spec, str):
-        return LiveCode(spec) if stored else UserCode(spec)
+        return LiveCode(spec, has_options) if stored else UserCode(spec)
     stem, _, name = spec.rpartition(".py")
     file, name = Path(f"{stem}.py").expanduser().resolve(), name.removeprefix(":")
     if not file.is_file():
@@ -115,11 +115,12 @@ class WatchedCode(UserCode):
 
 
 class LiveCode(WatchedCode):
-    def __init__(self, target: Any) -> None:
-        # A partial's keywords are options of the cell, and no part of its code.
-        self._code = (target.func, *target.args) if isinstance(target, partial) else (target,)
+    def __init__(self, target: Any, has_options: bool) -> None:
+        # A method's keywords are options of the cell, and no part of its code. A metric's are.
+        self._code = (target.func, *target.args) if isinstance(target, partial) and has_options else (target,)
         found = LiveDigest(self._code)
-        super().__init__(target, own_file(getattr(self._code[0], "__module__", None)), found.texts)
+        inner = target.func if isinstance(target, partial) else target
+        super().__init__(target, own_file(getattr(inner, "__module__", None)), found.texts)
         self.version = found.digest
         if found.digest in _after_studies:
             self.version, earlier, self._known_otherwise = _after_studies[found.digest]
@@ -141,6 +142,7 @@ class ScriptCode(WatchedCode):
         super().__init__(defined[name], file, reach.texts)
         self.script, self.version = script, reach.digest()
         self.name = self.name if self.name != "<lambda>" else name
+        self._mentioned -= script.opened.scratch  # such as a log
         self._known_otherwise |= reach.modules.keys()
         script.sources = {module: content_digest(module) for module in reach.modules} | script.sources
 

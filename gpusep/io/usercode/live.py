@@ -7,9 +7,12 @@ import dis
 import hashlib
 import os
 import sys
+import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib.util import resolve_name
+from io import TextIOWrapper
 from pathlib import PurePath
 from pickle import PickleError
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -22,6 +25,7 @@ from gpusep.io.usercode.ownership import is_own, own_file
 from gpusep.io.usercode.source import nested_code, own_modules
 
 PLAIN = (type(None), type(...), bool, int, float, complex, bytes, range)
+LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
 class LiveDigest:
@@ -80,7 +84,7 @@ def _code_parts(code: CodeType) -> Iterable[Any]:
 def _function_parts(function: FunctionType) -> Iterable[Any]:
     code, is_users = function.__code__, is_own(function.__code__.co_filename)
     if not is_users and hasattr(function, "__wrapped__"):
-        return code.co_name, function.__wrapped__
+        return code.co_name, function.__wrapped__, dict(getattr(function, "registry", {}))  # singledispatch's
     parts = [code.co_name, *(cell.cell_contents for cell in function.__closure__ or ())]
     if not is_users:
         return function.__module__, *parts
@@ -93,7 +97,8 @@ def _function_parts(function: FunctionType) -> Iterable[Any]:
         if step.opname == "IMPORT_NAME":
             dots = "." * level.argval if isinstance(level.argval, int) else ""
             parts += _imported_inside(resolve_name(dots + step.argval, package), names)
-    return code, function.__defaults__, function.__kwdefaults__, *parts
+    attributes = {name: value for name, value in vars(function).items() if name != "gpusep_metric"}
+    return code, function.__defaults__, function.__kwdefaults__, attributes, *parts
 
 
 def _imported_inside(module: str, names: list[str]) -> Iterable[Any]:
@@ -111,10 +116,17 @@ def _narrowed(value: Any, names: list[str], depth: int = 4) -> Any:
     return tuple(_narrowed(members[name], names, depth - 1) for name in names if name in members)
 
 
-def _class_parts(kind: type) -> Iterable[Any]:
+def _is_a_librarys(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
-    is_library = module is not None and kind.__module__ != "__main__" and not own_file(module)
-    return (kind.__module__, kind.__qualname__) if is_library else (kind.__bases__, *_members(vars(kind)))
+    return module is not None and kind.__module__ != "__main__" and not own_file(module)
+
+
+def _class_parts(kind: type) -> Iterable[Any]:
+    return (
+        (kind.__module__, kind.__qualname__)
+        if _is_a_librarys(kind)
+        else (kind.__bases__, *_members(vars(kind)))
+    )
 
 
 def _members(namespace: Mapping[str, Any]) -> Iterable[Any]:
@@ -124,11 +136,17 @@ def _members(namespace: Mapping[str, Any]) -> Iterable[Any]:
 
 
 def _object_parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, weakref.ref):  # as a recurrent layer has to its weights
+        return [value()]
+    if isinstance(value, LOCKS) or (
+        isinstance(value, TextIOWrapper) and (value.closed or not value.readable())
+    ):
+        return [type(value).__name__]  # no result comes from it
     if isinstance(value, property):
         return value.fget, value.fset
     if isinstance(value, cached_property):
         return [value.func]
-    if hasattr(type(value), "__get__") and not isinstance(value, torch.nn.Module):
+    if hasattr(type(value), "__get__") and _is_a_librarys(type(value)):
         return [getattr(value, "__wrapped__", None)]  # a static, class or cached method, or a slot
     if isinstance(value, torch.nn.Module) and not isinstance(value, torch.jit.ScriptModule):
         return type(value), *(item for item in vars(value).items() if item[0] != "training")

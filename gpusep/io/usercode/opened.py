@@ -28,7 +28,7 @@ class OpenedFiles:
         self.folder = folder  # of the code
         self.digests: dict[Path, str] = {}
         self._opened_as: dict[Path, str] = {}
-        self._scratch: set[Path] = set()
+        self.scratch: set[Path] = set()
 
     @contextmanager
     def watching(self, named: Iterable[Path] = (), may_write: bool = True) -> Iterator[None]:
@@ -43,16 +43,16 @@ class OpenedFiles:
             yield
         finally:
             _watchers.pop()
-            self._scratch |= {Path(name).resolve() for name, writes in opens if writes}
+            self.scratch |= {Path(name).resolve() for name, writes in opens if writes}
             read = {_source_of(Path(name).resolve()): name for name, _ in opens if is_own(name)}
             read = {path: name for path, name in read.items() if self._may_be_input(path, name)}
             self._opened_as |= read
-            for path in (read.keys() | (set(named) - self.digests.keys())) - self._scratch:
+            for path in (read.keys() | (set(named) - self.digests.keys())) - self.scratch:
                 if may_write and path not in self.digests and _changed_since(path, start):
-                    self._scratch.add(path)
+                    self.scratch.add(path)
                 else:
                     self.digests[path] = input_digest(path)
-            self.digests = {path: found for path, found in self.digests.items() if path not in self._scratch}
+            self.digests = {path: found for path, found in self.digests.items() if path not in self.scratch}
 
     def _may_be_input(self, path: Path, name: str) -> bool:
         """A file that was looked for in vain counts too, if it would be the user's."""

@@ -78,7 +78,9 @@ class Multistage(Method, Diagonalisation):
             )
         if (self.mic or 0) >= setup.channels:
             raise InputError(f"method.mic={self.mic}, but there are {setup.channels} microphones")
-        return method
+        if setup.is_scored_at_mic_0 and self.mic:
+            raise InputError(f"method.mic={self.mic}, but the references are mono, and so of microphone 0")
+        return method.defaulting(mic=0) if setup.is_scored_at_mic_0 else method
 
     def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
         channels, stft = mixture.waveform.shape[1], self.stft(mixture.sample_rate)

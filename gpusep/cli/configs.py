@@ -1,0 +1,89 @@
+"""Starting Hydra with gpusep's options, and composing its configs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra import initialize_config_dir
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+import gpusep
+from gpusep.cli.overrides import BLANK
+from gpusep.errors import InputError, one_line, unknown
+from gpusep.experiment.cell import RunOptions
+from gpusep.experiment.estimates import Estimates
+from gpusep.experiment.specs import GROUPS, option_defaults
+from gpusep.methods.registry import method_classes
+from gpusep.scenes.registry import SCENES
+from gpusep.scenes.speech import SPEECH
+
+PACKAGE = Path(gpusep.__file__).parent
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+# The keys of Hydra's own Optuna plugin, which is held to an Optuna of 2022.
+OPTUNA: dict[str, Any] = {
+    "defaults": [{"sampler": "tpe"}, "_self_"],
+    "_target_": "optuna",
+    "n_trials": 20,
+    "n_jobs": 1,
+    **dict.fromkeys(("direction", "storage", "study_name", "params")),
+}
+SAMPLERS = {"tpe": "TPESampler", "random": "RandomSampler"}
+
+
+@contextmanager
+def hydra_started() -> Iterator[None]:
+    with initialize_config_dir(str(CONF), job_name="gpusep", version_base="1.3"):
+        store = ConfigStore.instance()  # only now, so that ours take the place of any plugin's
+        store.store("run_options", RunOptions.defaults())
+        for group in GROUPS:
+            store.store(BLANK, {"name": None}, group=group)
+        for kinds in (SCENES, SPEECH, method_classes() | {Estimates.name: Estimates}):
+            for name, kind in kinds.items():
+                store.store(name, {"name": name, **option_defaults(kind)}, group=kind.group)
+        store.store("optuna", OPTUNA, group="hydra/sweeper")
+        for name, sampler in SAMPLERS.items():
+            store.store(
+                name, {"_target_": f"optuna.samplers.{sampler}", "seed": 0}, group="hydra/sweeper/sampler"
+            )
+        yield
+
+
+def compose(*overrides: str) -> DictConfig:
+    """As ``hydra.compose``, which has no multirun mode."""
+    loader = GlobalHydra.instance().config_loader()
+    try:
+        return loader.load_configuration("config", list(overrides), RunMode.MULTIRUN, from_shell=False)
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        raise unknown(group, name, set(error.options or []) - {BLANK}) from error
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        if "Cannot merge DictConfig with ListConfig" in str(error):
+            raise InputError(
+                f"{str(error).partition(':')[0]}: a sweep has no brackets, as in method: auxiva,ilrma"
+            ) from error
+        raise InputError(one_line(error.__cause__ or error)) from error
+
+
+def search_path(folder: Path) -> str:
+    if not folder.is_dir():
+        raise InputError(f"--config-dir {folder} is not a folder")
+    return f"hydra.searchpath=[{quoted(f'file://{folder.resolve()}')}]"
+
+
+def check_not_hidden(folder: Path | None, group: str, name: object) -> None:
+    """Hydra looks among gpusep's files first, and would pass over a user's of the same name."""
+    file = Path(group, f"{str(name).removesuffix('.yaml')}.yaml")
+    if folder and (folder / file).is_file() and (CONF / file).is_file() and not CONF.samefile(folder):
+        raise InputError(f"gpusep has its own {group}={name}, which hides {folder / file}: rename yours")
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()

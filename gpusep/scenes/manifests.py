@@ -1,0 +1,59 @@
+"""Tables that name each file's talker: a user's own, or Common Voice's."""
+
+from pathlib import Path
+
+from gpusep.errors import InputError
+from gpusep.io.spreadsheet import NoHeaderError, folded, read_rows
+
+COLUMNS, COMMON_VOICE_COLUMNS = ("file", "talker"), ("path", "client_id")
+OWN_NAMES = ("talkers.csv", "manifest.csv")
+
+
+def manifest_of(folder: Path, files: list[Path]) -> Path | None:
+    """The table that lies with these files, if any does."""
+    if own := [file for file in sorted(folder.iterdir()) if file.name.lower() in OWN_NAMES]:
+        return own[0]
+    clips = sorted({file.parent for file in files})
+    languages = [one.parent for one in clips if one.name == "clips" and any(one.parent.glob("*.tsv"))]
+    if len(languages) > 1:
+        raise InputError(f"{folder} holds several sets of Common Voice: {', '.join(map(str, languages))}")
+    if languages and not (languages[0] / "validated.tsv").is_file():
+        tables = ", ".join(table.name for table in sorted(languages[0].glob("*.tsv")))
+        raise InputError(f"{languages[0]} has no validated.tsv: give one of {tables} as speech.manifest")
+    return languages[0] / "validated.tsv" if languages else None
+
+
+def from_manifest(manifest: Path, folder: Path, files: list[Path]) -> dict[Path, str]:
+    by_spelling: dict[str, list[Path]] = {}
+    for file in files:
+        for spelling in {str(file), file.relative_to(folder).as_posix(), file.name}:
+            by_spelling.setdefault(_plain(spelling), []).append(file)
+
+    talker_of: dict[Path, str] = {}
+    first_spelling: dict[str, str] = {}
+    for number, (name, talker) in _rows(manifest).items():
+        where, matches = f"{manifest}, row {number}", by_spelling.get(_plain(name), [])
+        matches = [file for file in matches if file == folder / name] or matches
+        if len(matches) != 1:
+            raise InputError(f"{where}: {len(matches)} files in {folder} match {name!r}")
+        if not talker:
+            raise InputError(f"{where}: {name!r} has no talker")
+        talker = first_spelling.setdefault(_plain(talker), talker)
+        if talker_of.setdefault(matches[0], talker) != talker:
+            raise InputError(f"{where}: {name!r} is listed under two talkers")
+    return talker_of
+
+
+def _rows(manifest: Path) -> dict[int, tuple[str, ...]]:
+    try:
+        rows = read_rows(manifest, COLUMNS)
+    except NoHeaderError as error:
+        try:  # its sentences have quotes that never close
+            rows = read_rows(manifest, COMMON_VOICE_COLUMNS, is_a_row_a_line=True)
+        except NoHeaderError:
+            raise error from None
+    return {number: tuple(row.values()) for number, row in rows.items()}
+
+
+def _plain(text: str) -> str:
+    return folded(text).replace("\\", "/").removeprefix("./")
