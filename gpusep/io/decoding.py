@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -22,6 +22,8 @@ OPTIONS = {
     "protocol_whitelist": "file",
     "max_probe_packets": "0",  # searching a WAV for a hidden DTS stream takes 30 times as long as opening it
 }
+# Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, knows that and has dropped the option.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 BARE_FRAMES = ("mp3", "aac")  # tags lie among the frames of files that were joined, and are no damage
 PADDING_SECONDS = 0.2  # the most that an encoder adds at the ends
 RUN_UP_SECONDS = 0.5  # after a seek, a decoder needs earlier frames
@@ -148,7 +150,7 @@ def _opened(path: Path) -> Iterator[Track]:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     try:
-        with av.open(f"file:{path}", container_options=OPTIONS, metadata_errors="ignore") as container:
+        with av.open(f"file:{path}", container_options=OPTIONS, **ANY_TAGS) as container:
             yield Track(path, container)
     except av.FFmpegError as error:
         why = error.strerror if error.errno == errno.EACCES else "it is damaged, or in no known format"

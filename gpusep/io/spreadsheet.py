@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from gpusep.errors import InputError
 from gpusep.io.files import atomically
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")  # would make two names of one
 FORMULA = r"\s*[=+\-@]"
 
 
@@ -32,17 +34,17 @@ def read_rows(
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     text = str(from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best() or "")
+    text = UNSEEN.sub("", text)
     # With the wrong separator, a stray quote can make one cell of the whole file.
-    header_line = next(
-        (line for line in io.StringIO(text.lower(), None) if all(c in line for c in columns)), ""
-    )
-    for separator in (separator for separator in ",;\t|" if separator in header_line):
+    lines = io.StringIO(_as_a_name(text), newline=None)
+    headers = "".join(line for line in lines if all(column in line for column in columns))
+    for separator in (separator for separator in ",;\t|" if separator in headers):
         parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
         lines = io.StringIO(text, newline=None)
         reader = (next(parse([line])) for line in lines) if is_a_row_a_line else parse(lines)
         rows = enumerate(([cell.strip() for cell in row] for row in reader), start=1)
         for _, header in rows:
-            names = [name.lower() for name in header]
+            names = list(map(_as_a_name, header))
             if set(columns) <= set(names):
                 return {
                     number: {name: (row + [""] * len(names))[names.index(name)] for name in columns}
@@ -50,6 +52,10 @@ def read_rows(
                     if any(row) and row != header
                 }
     raise NoHeaderError(f"{path} has no header row with the columns {', '.join(columns)}")
+
+
+def _as_a_name(text: str) -> str:
+    return text.lower().replace(" ", "_")
 
 
 def folded(name: str) -> str:

@@ -41,6 +41,8 @@ def from_manifest(manifest: Path, folder: Path, files: list[Path]) -> dict[Path,
         talker = first_spelling.setdefault(_plain(talker), talker)
         if talker_of.setdefault(matches[0], talker) != talker:
             raise InputError(f"{where}: {name!r} is listed under two talkers")
+    if not talker_of:
+        raise InputError(f"{manifest} lists no files")
     return talker_of
 
 
@@ -51,7 +53,7 @@ def _rows(manifest: Path) -> dict[int, tuple[str, ...]]:
         try:  # its sentences have quotes that never close
             rows = read_rows(manifest, COMMON_VOICE_COLUMNS, is_a_row_a_line=True)
         except NoHeaderError:
-            raise error from None
+            raise NoHeaderError(f"{error}, or Common Voice's {' and '.join(COMMON_VOICE_COLUMNS)}") from None
     return {number: tuple(row.values()) for number, row in rows.items()}
 
 

@@ -82,6 +82,7 @@ FILES = {
     "flac.ogg": (lambda: encoded("ogg", "flac"), 60),
     "piped.wav": (lambda: encoded("wav", "pcm_s16le", piped=True), 60),
     "no size.wav": (sizeless, 60),
+    "latin-1 tag.wav": (lambda: encoded("wav", "pcm_s16le").replace(b"Lavf", b"Caf\xe9"), 60),
     "phone.m4a": (lambda: encoded("ipod", "aac"), 15),
     "call.aac": (lambda: encoded("adts", "aac"), 15),
     "meeting.mp4": (lambda: encoded("mp4", "aac"), 15),

@@ -62,6 +62,8 @@ def test_talkers_are_found_among_other_files(tmp_path, files, expected):
         b"\xef\xbb\xbfMy talkers;;\r\n;;\r\nTalker;Sex;FILE\r\nRen\xc3\xa9;F;A.wav\r\n"
         b";;\r\nren\xc3\xa9 ;F;./b.wav\r\ny;M;sub\\c.wav\r\n",
         "file\ttalker\na.wav\tRené\nb.wav\tRené\nc.wav\ty\n".encode("utf-16"),
+        "Each file and its talker\nfile,talker\na.wav,René\0\nb.wav,\x1b[32mRené\x1b[0m\nc.wav,y\n".encode(),
+        "Client ID,Path\nRené,a.wav\nRené,b.wav\ny,c.wav".encode(),
         'file, talker\r"a.wav", "René"\rb.wav, René\rc.wav, y'.encode("cp1252"),
     ],
 )
@@ -76,6 +78,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, manifest):
     ("text", "cause"),
     [
         ("name,who\na.wav,x", "no header"),
+        ("file,talker\n", "lists no files"),
         ("file,talker\ngone.wav,x", "row 2: 0 files"),
         ("file,talker\na.wav,", "row 2.*no talker"),
         ("file,talker\na.wav,x\na.wav,y", "row 3.*two talkers"),
