@@ -142,8 +142,8 @@ def score(
         which a perfect estimate gets. A score that does not exist is NaN, with a warning.
     """
     s = as_tensor("reference", reference, "source", MAX_SOURCES)
-    y = as_tensor("estimate", estimate, "source", MAX_SOURCES).to(s.device)
     rate = checked("sample_rate", sample_rate, SampleRate)
+    y = as_tensor("estimate", _evened(estimate, rate), "source", MAX_SOURCES).to(s.device)
     chosen = [metric_from(m) for m in ([metrics] if isinstance(metrics, str) else metrics)]
     signals = {"reference": s, "estimate": y}
     if mixture is not None:
@@ -157,10 +157,12 @@ def score(
     raised: dict[str, None] = {}
 
     def of_chunk(s: Tensor, y: Tensor, x: Tensor | None = None) -> tuple[Tensor, ...]:
-        delays = find_delays(s.float(), y.float(), rate)
+        heard = y if x is None else torch.cat([y, x], 1)  # a late mixture would inflate every gain
+        delays = find_delays(s.float(), heard.float(), rate)
         if align:
             span = common_span(delays, s.shape[-1])
-            s, y, x = s * span, advanced(y, delays) * span, None if x is None else x * span
+            s, heard = s * span, advanced(heard, delays) * span
+            y, x = heard[:, : y.shape[1]], None if x is None else heard[:, -1:]
         match = Match(Truth(s.unsqueeze(2), x, rate), y)
         scores = match.scores(chosen)
         for code, errors in match.raised.items():
@@ -168,12 +170,15 @@ def score(
         return delays, match.order, match.silent_reference, match.silent_estimate, *scores.values()
 
     with computing(), reusing_memory(s.numel()):
-        flat = [signal.reshape(-1, *signal.shape[-2:]) for signal in _of_one_length(signals, rate)]
+        flat = [signal.reshape(-1, *signal.shape[-2:]) for signal in _of_one_length(signals, rate, align)]
         delays, found, no_reference, no_estimate, *values = _in_parts(of_chunk, *flat)
-    if delays.any():
-        warnings.warn(
-            describe_delays(delays.ravel().tolist(), align, "align=True or --align"), RuntimeWarning, 2
-        )
+    for what, some in zip(("estimate", "mixture"), delays.split(s.shape[-2], 1), strict=False):
+        if some.any():
+            warnings.warn(
+                describe_delays(some.ravel().tolist(), align, "align=True or --align", what),
+                RuntimeWarning,
+                2,
+            )
     for complaint in raised:
         warnings.warn(complaint, RuntimeWarning, stacklevel=2)
     _warn_of_nans(chosen, values, no_reference, no_estimate)
@@ -182,11 +187,22 @@ def score(
     return {name: like(reference, value.view(s.shape[:-1])) for name, value in named.items()}
 
 
-def _of_one_length(signals: dict[str, Tensor], rate: int) -> list[Tensor]:
+def _evened(estimate: Any, rate: int) -> Any:
+    """A list of estimates, cut to its shortest if that is only a little shorter."""
+    lengths = (
+        [len(one) for one in estimate if np.ndim(one) == 1] if isinstance(estimate, list | tuple) else []
+    )
+    if len(set(lengths)) < 2 or not is_remainder(min(lengths), max(lengths), rate):
+        return estimate
+    warnings.warn(f"estimates of {lengths} samples were cut to the shortest", RuntimeWarning, stacklevel=3)
+    return [one[: min(lengths)] for one in estimate]
+
+
+def _of_one_length(signals: dict[str, Tensor], rate: int, may_be_late: bool) -> list[Tensor]:
     *batch, sources, length = shape = tuple(signals["reference"].shape)
     for name, signal in signals.items():
         expected = (*batch, 1 if name == "mixture" else sources)
-        if signal.shape[:-1] != expected or not is_remainder(length, signal.shape[-1], rate):
+        if signal.shape[:-1] != expected or not is_remainder(length, signal.shape[-1], rate, may_be_late):
             given = tuple((signal.squeeze(-2) if name == "mixture" else signal).shape)
             but = ", without the sources" * (name == "mixture")
             raise InputError(f"reference {shape} and {name} {given} must have one shape{but}")

@@ -1,25 +1,26 @@
 """Expanding a command line into the specifications of all its cells, before any of them runs.
 
-Hydra composes once for each choice of groups; the values of a sweep are then set on copies. A preset gives
-way to the experiment, and that to the command line.
+Hydra composes each preset once; the values of a sweep are then set on copies. A preset gives way to the
+experiment, and that to the command line.
 """
 
 import re
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from functools import cache, cached_property
 from numbers import Real
 from typing import Any
 
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import gpusep
 from gpusep.analysis.papers import trained_options
-from gpusep.cli.configs import check_not_hidden, compose, quoted, search_path
+from gpusep.cli.configs import check_not_hidden, flattened, plain, quoted, search_path, set_by
+from gpusep.cli.experiment_file import Experiment
 from gpusep.cli.hydra_settings import HydraSettings
-from gpusep.cli.overrides import BLANK, PATH_KEYS, Interval, parse
+from gpusep.cli.overrides import PATH_KEYS, Interval, parse
 from gpusep.errors import InputError
 from gpusep.experiment.cell import RunOptions
 from gpusep.experiment.specs import GROUPS, combinations, kind_of
@@ -38,32 +39,29 @@ class Sweep:
 
     def __init__(self, arguments: Namespace) -> None:
         self.multirun, self.config_dir = arguments.multirun, arguments.config_dir
-        self.for_hydra = [o for o in arguments.overrides if o.lstrip("+~").startswith(("hydra.", "hydra/"))]
-        own = [override for override in arguments.overrides if override not in self.for_hydra]
-        self.removed = {override[1:].partition("=")[0] for override in own if override[0] == "~"}
+        for_hydra = [o for o in arguments.overrides if o.lstrip("+~").startswith(("hydra.", "hydra/"))]
+        own = [override for override in arguments.overrides if override not in for_hydra]
+        for_hydra += [search_path(self.config_dir)] if self.config_dir else []
+        self._search_path = [override for override in for_hydra if "hydra.searchpath=" in override]
+
         self.typed: Choices = dict(parse(override) for override in own if override[0] != "~")
-        self.for_hydra += [search_path(self.config_dir)] if self.config_dir else []
-        self._folders = [override for override in self.for_hydra if "hydra.searchpath=" in override]
-        self.experiments = self.typed.pop("experiment", [None])
+        self.removed = {override[1:].partition("=")[0] for override in own if override[0] == "~"}
         for key in self.removed & {"experiment", *GROUPS, *self.typed}:
             raise InputError(f"~{key} can only take back an option that an experiment or a preset sets")
+        names = self.typed.pop("experiment", [None])
+        self.experiments = [Experiment(name, self.config_dir, for_hydra) for name in names]
         self.notes: dict[str, None] = {}
         self._training = cache(gpusep.load_results)
 
     @cached_property
     def hydra(self) -> HydraSettings:
-        first, *others = (
-            HydraSettings(self._composed(name), self.overrides(name)) for name in self.experiments
-        )
+        first, *others = (HydraSettings(one.config, one.overrides) for one in self.experiments)
         if any(other.changed != first.changed for other in others):
             raise InputError("these experiments differ in their settings for hydra: run each by itself")
         return first
 
-    def overrides(self, experiment: str | None) -> list[str]:
-        return [*self.for_hydra, *([f"experiment@_global_={quoted(str(experiment))}"] if experiment else [])]
-
-    def is_multirun(self, experiment: str | None) -> bool:
-        return self.multirun or self._composed(experiment).hydra.mode == RunMode.MULTIRUN
+    def is_multirun(self, experiment: Experiment) -> bool:
+        return self.multirun or experiment.config.hydra.mode == RunMode.MULTIRUN
 
     def specs(self) -> list[Spec]:
         specs = []
@@ -79,13 +77,11 @@ class Sweep:
             specs += self.expanded(choices)
         return specs
 
-    def choices(self, experiment: str | None) -> Choices:
+    def choices(self, experiment: Experiment) -> Choices:
         """All that the experiment and the command line set."""
-        config, written = self._composed(experiment), self._set_by(experiment) if experiment else {}
-        params = _plain(config.hydra.sweeper).get("params") or {}
-        swept = dict(parse(f"{key}={values}") for key, values in params.items())
-        chosen = {group: written.pop(group, config.hydra.runtime.choices[group]) for group in GROUPS}
-        groups = dict(parse(f"{group}={name}") for group, name in chosen.items()) | swept | self.typed
+        written = experiment.values()
+        swept = dict(parse(f"{key}={values}") for key, values in experiment.params().items())
+        groups = dict(parse(f"{group}={written.pop(group)}") for group in GROUPS) | swept | self.typed
         presets = [self.preset(group, str(name)) for group in GROUPS for name in groups[group]]
         for key in self.removed.difference(written, swept, *presets, RunOptions.names()):
             raise InputError(f"~{key}: there is no such key to take back")
@@ -96,82 +92,36 @@ class Sweep:
         idle = (_keys(method_classes().values()) - _keys(methods)) & own.keys()
         for key in sorted(idle - self.removed - self.typed.keys()):
             self.notes[f"{key} of the experiment has no effect: these methods do not have it."] = None
-        kept = {key: values for key, values in own.items() if key not in idle | self.removed}
-        return {key: groups[key] for key in GROUPS if key not in kept | self.typed} | kept | self.typed
+        given = {key: values for key, values in own.items() if key not in idle | self.removed} | self.typed
+        return {group: groups[group] for group in GROUPS if group not in given} | given
 
     def expanded(self, choices: Choices) -> list[Spec]:
         specs = []
         for chosen in combinations(choices):
-            spec = RunOptions.defaults() | {"training": None}
+            spec = RunOptions.defaults()
             for group in GROUPS:
                 spec |= self.preset(group, str(chosen.pop(group)))
-            spec = _interpolated(
-                {key: value for key, value in spec.items() if key not in self.removed} | chosen
-            )
+            spec = _interpolated({key: spec[key] for key in spec if key not in self.removed} | chosen)
             specs.append(spec | {"out": self.hydra.out(spec.get("out"))})
 
-        folders = [spec.pop("training", None) for spec in specs]
-        trained = [
-            trained_options(self._training(f), s) if f else {} for f, s in zip(folders, specs, strict=True)
-        ]
-        if any(folders) and not any(trained):
+        pairs = [(spec.pop("training", None), spec) for spec in specs]
+        trained = [trained_options(self._training(folder), spec) if folder else {} for folder, spec in pairs]
+        if any(folder for folder, _ in pairs) and not any(trained):
             self.notes["training has no effect: these methods take no option from it."] = None
         return [spec | options for spec, options in zip(specs, trained, strict=True)]
 
     @cache  # noqa: B019 (a Sweep lives as long as the program)
-    def _composed(self, experiment: str | None) -> DictConfig:
-        return compose(
-            *(self.overrides(experiment) if experiment or self.experiments == [None] else self._folders)
-        )
-
-    @cache  # noqa: B019
     def preset(self, group: str, name: str) -> Spec:
         """The group's kind and each of its options, and whatever else its file sets."""
         if group == "method" and names_a_file(name):
             return {group: name}
+        if name == GROUPS[group] and not (only := self.experiments[0]).name:  # composed already
+            return dict(flattened({group: plain(only.config[group])}))
         check_not_hidden(self.config_dir, group, name)
-        if name == GROUPS[group]:
-            return dict(_flattened({group: _plain(self._composed(None)[group])}))
-        preset = dict(self._beyond_the_blanks(None, {group: quoted(name)}))
+        preset = set_by(f"{group}={quoted(name)}", *self._search_path)
         if group not in preset:
-            raise InputError(
-                f"{group}={name} must say which {group} it builds on, as defaults: [{GROUPS[group]}]"
-            )
+            raise InputError(f"{group}={name} must say what it builds on, as in defaults: [{GROUPS[group]}]")
         return preset
-
-    def _set_by(self, experiment: str) -> Spec:
-        check_not_hidden(self.config_dir, "experiment", experiment)
-        for group in (group for group in GROUPS if self._composed(experiment)[group] is None):
-            raise InputError(f"in experiment={experiment}, {group} is empty")
-        written = Spec()
-        for key, value in self._beyond_the_blanks(experiment, {}):
-            if written.setdefault(key, value) != value:
-                raise InputError(
-                    f"experiment={experiment} sets {key} twice, with a dot and without: keep one"
-                )
-        return written
-
-    def _beyond_the_blanks(self, experiment: str | None, groups: dict[str, str]) -> Iterator[tuple[str, Any]]:
-        """What these configs set, with nothing underneath them."""
-        overrides = (f"{group}={groups.get(group, BLANK)}" for group in GROUPS)
-        config = _plain(compose(*overrides, *(self.overrides(experiment) if experiment else self._folders)))
-        del config["hydra"]
-        defaults = _plain(OmegaConf.create(RunOptions.defaults())) | dict.fromkeys(["training", *GROUPS])
-        return ((key, value) for key, value in _flattened(config) if defaults.get(key, ...) != value)
-
-
-def _plain(config: DictConfig) -> dict[str, Any]:
-    plain: Any = OmegaConf.to_container(config)
-    return plain
-
-
-def _flattened(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """With the keys of the command line. A file may spell them so, or nest them."""
-    for key, value in config.items():
-        if key in GROUPS and isinstance(value, dict):
-            yield from ((key if name == "name" else f"{key}.{name}", one) for name, one in value.items())
-        else:
-            yield key, value
 
 
 def _keys(kinds: Iterable[type[Options]]) -> set[str]:

@@ -11,7 +11,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
@@ -35,7 +35,10 @@ OPTUNA: dict[str, Any] = {
     "n_jobs": 1,
     **dict.fromkeys(("direction", "storage", "study_name", "params")),
 }
-SAMPLERS = {"tpe": "TPESampler", "random": "RandomSampler"}
+SAMPLERS: dict[str, dict[str, Any]] = {
+    "tpe": {"_target_": "optuna.samplers.TPESampler", "n_startup_trials": 10, "n_ei_candidates": 24},
+    "random": {"_target_": "optuna.samplers.RandomSampler"},
+}
 
 
 @contextmanager
@@ -50,9 +53,7 @@ def hydra_started() -> Iterator[None]:
                 store.store(name, {"name": name, **option_defaults(kind)}, group=kind.group)
         store.store("optuna", OPTUNA, group="hydra/sweeper")
         for name, sampler in SAMPLERS.items():
-            store.store(
-                name, {"_target_": f"optuna.samplers.{sampler}", "seed": 0}, group="hydra/sweeper/sampler"
-            )
+            store.store(name, sampler | {"seed": 0}, group="hydra/sweeper/sampler")
         yield
 
 
@@ -70,6 +71,28 @@ def compose(*overrides: str) -> DictConfig:
                 f"{str(error).partition(':')[0]}: a sweep has no brackets, as in method: auxiva,ilrma"
             ) from error
         raise InputError(one_line(error.__cause__ or error)) from error
+
+
+def set_by(*overrides: str) -> dict[str, Any]:
+    """What the configs that these choose set, with nothing underneath them."""
+    chosen = {override.partition("=")[0] for override in overrides}
+    config = plain(compose(*(f"{group}={BLANK}" for group in GROUPS if group not in chosen), *overrides))
+    del config["hydra"]
+    defaults = plain(OmegaConf.create(RunOptions.defaults())) | dict.fromkeys(["training", *GROUPS])
+    return {key: value for key, value in flattened(config) if defaults.get(key, ...) != value}
+
+
+def flattened(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """With the keys of the command line."""
+    for key, value in config.items():
+        if key in GROUPS and isinstance(value, dict):
+            yield from ((key if name == "name" else f"{key}.{name}", one) for name, one in value.items())
+        else:
+            yield key, value
+
+
+def plain(config: DictConfig) -> Any:
+    return OmegaConf.to_container(config)
 
 
 def search_path(folder: Path) -> str:

@@ -98,7 +98,8 @@ def _launch(config: DictConfig, callbacks: Any, units: list[WorkUnit], folder: R
         returned = launcher.launch([[*config.hydra.overrides.task, f"+job={n}"] for n in range(count)], 0)
     except RuntimeError as error:  # submitit's way to say that a job was killed
         pass_on_if_signalled(error)
-        return [f"a job ended early, and the same command goes on from there ({one_line(error)[:300]})"]
+        more_time = "with a larger hydra.launcher.timeout_min if time ran out"
+        return [f"a job ended early; the same command goes on, {more_time} ({one_line(error)[:300]})"]
     stopped: list[str] = []
     for job in returned:
         try:

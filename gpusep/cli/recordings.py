@@ -10,14 +10,16 @@ from gpusep.errors import InputError
 from gpusep.io import audio
 
 
-def read_together(files: list[Path], pad: bool = False) -> tuple[dict[Path, np.ndarray], int]:
+def read_together(
+    files: list[Path], pad: bool = False, may_be_late: bool = False
+) -> tuple[dict[Path, np.ndarray], int]:
     """At the first one's rate, and cut to the shortest or padded to the longest. Says what it changed."""
     read = {file: audio.read(file) for file in files}
     first, rate = files[0], read[files[0]][1]
     sounds = {file: audio.resample(*read[file], rate) for file in read}
     lengths = {file: sound.shape[-1] for file, sound in sounds.items()}
     for file, own in lengths.items():
-        if not is_remainder(lengths[first], own, rate):
+        if not is_remainder(lengths[first], own, rate, may_be_late):
             raise InputError(
                 f"lengths differ: at {rate} Hz, {first} has {lengths[first]} samples and {file} has {own}"
             )

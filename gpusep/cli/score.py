@@ -16,7 +16,9 @@ from gpusep.io.spreadsheet import as_text
 
 def main(arguments: Namespace) -> int:
     of_mixture = [arguments.mixture] if arguments.mixture else []
-    sounds, rate = read_together([*arguments.reference, *arguments.estimate, *of_mixture])
+    sounds, rate = read_together(
+        [*arguments.reference, *arguments.estimate, *of_mixture], may_be_late=arguments.align
+    )
     names, reference = _sources(arguments.reference, sounds)
     estimate_names, estimate = _sources(arguments.estimate, sounds)
     if len(reference) != len(estimate):

@@ -51,17 +51,19 @@ class Search:
         self.metric = self.first_cells[0].metrics[0]
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        try:
-            sampler = instantiate(self.settings.sampler)
-        except HydraException as error:
-            raise InputError(f"cannot make hydra.sweeper.sampler: {one_line(error)}") from error
         self.study = optuna.create_study(
-            sampler=sampler,
             direction=_direction(self.settings.direction, self.metric),
             storage=self.settings.storage,
             study_name=self.settings.study_name,
             load_if_exists=True,
         )
+        seed = self.settings.sampler.seed  # a study that goes on must not draw the same again
+        try:
+            self.study.sampler = instantiate(
+                self.settings.sampler, seed=seed if seed is None else seed + len(self.study.trials)
+            )
+        except HydraException as error:
+            raise InputError(f"cannot make hydra.sweeper.sampler: {one_line(error)}") from error
 
     def run(self, run_cells: Callable[[list[Cell]], Finished]) -> list[Finished]:
         """Trials that are asked for together share their mixtures, and a launcher's jobs."""

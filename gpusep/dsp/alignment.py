@@ -14,8 +14,10 @@ CLEAR_PEAK = 10  # standard deviations of a correlation
 REMAINDER_SECONDS, REMAINDER_SHARE = 0.26, 0.15  # 4096 samples at 16 kHz
 
 
-def is_remainder(length: int, other: int, sample_rate: int) -> bool:
-    """Whether two lengths differ by no more than an STFT or a codec would leave."""
+def is_remainder(length: int, other: int, sample_rate: int, may_be_late: bool = False) -> bool:
+    """Whether two lengths differ by no more than an STFT or a codec would leave, or a delay add."""
+    if may_be_late and other > length:
+        return other - length <= (LONGEST_DELAY_SECONDS + REMAINDER_SECONDS) * sample_rate
     return abs(length - other) <= min(REMAINDER_SECONDS * sample_rate, REMAINDER_SHARE * max(length, other))
 
 
@@ -52,15 +54,15 @@ def find_delays(reference: Tensor, estimate: Tensor, sample_rate: int) -> Tensor
     return delays
 
 
-def describe_delays(delays: list[int], are_removed: bool, remedy: str) -> str:
+def describe_delays(delays: list[int], are_removed: bool, remedy: str, what: str = "estimate") -> str:
     found = sorted(delay for delay in delays if delay)
     ends = (
         f"{abs(k)} sample{'s' * (abs(k) > 1)} {'late' if k > 0 else 'early'}" for k in (found[0], found[-1])
     )
     so = (
-        "the delay was removed" if are_removed else f"such a delay lowers the scores, and {remedy} removes it"
+        "the delay was removed" if are_removed else f"such a delay spoils the scores, and {remedy} removes it"
     )
-    return f"{len(found)} of {len(delays)} estimate(s) are {' to '.join(dict.fromkeys(ends))}: {so}"
+    return f"{len(found)} of {len(delays)} {what}(s) are {' to '.join(dict.fromkeys(ends))}: {so}"
 
 
 def advanced(signal: Tensor, delays: Tensor) -> Tensor:

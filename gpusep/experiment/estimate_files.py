@@ -40,8 +40,10 @@ class EstimateFiles:
             if all(file in self.by_name for file in files):
                 return [self.by_name[file] for file in files]
         for file in (self.by_name[name] for name in names if name in self.by_name):
-            if audio.inspect(file).channels == sources:
+            if sources in (1, audio.inspect(file).channels):
                 return [file]
+        if self._saved_mixtures and not self._saved_with(heard, sample_rate):
+            raise InputError(f"none of the mixtures that were saved in {self.folder} is {names[0]}")
         nearest = max([[f"{names[0]}_{n + 1}" for n in range(sources)], *wanted], key=self._how_many)
         raise InputError(f"{self.folder} has no estimate {next(f for f in nearest if f not in self.by_name)}")
 

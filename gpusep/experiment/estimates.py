@@ -79,7 +79,7 @@ class Estimates(Method):
         files = self.files.of(mixture.names[item], heard, rate, mixture.sources)
         signals = read_estimates(files, mixture.sources, rate)
         for file, signal in zip(files, signals, strict=False):
-            if not is_remainder(mixture.length, len(signal), rate):
+            if not is_remainder(mixture.length, len(signal), rate, self.align):
                 raise InputError(f"{file} has {audio.inspect(file)}; expected {mixture.length} at {rate} Hz")
         return signals, audio.inspect(files[0]).sample_rate
 

@@ -1,5 +1,7 @@
 """Users' arrays as tensors that are safe to compute on, and results as the kind that they gave."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,12 +14,8 @@ Signal = Tensor | np.ndarray
 def as_tensor(name: str, signal: Signal, axis: str, most: int) -> Tensor:
     """A real tensor ``(..., axis, sample)``. Integers keep their values, less an unsigned type's offset."""
     if not isinstance(signal, Tensor):
-        array = np.asarray(signal)
-        if array.dtype.kind not in "fiu":
-            raise InputError(f"{name} must be real numbers, got {array.dtype}")
+        array = _centred(name, signal)
         kind = np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64
-        if array.dtype.kind == "u":
-            array = array - 2.0 ** (8 * array.itemsize - 1)
         signal = torch.from_numpy(np.require(array, kind, ["C", "W"]))
     elif signal.dtype != torch.bool and not signal.dtype.is_signed:
         signal = signal.float() - 2.0 ** (8 * signal.itemsize - 1)
@@ -33,6 +31,18 @@ def as_tensor(name: str, signal: Signal, axis: str, most: int) -> Tensor:
     if not torch.stack(signal.aminmax()).isfinite().all():
         raise InputError(f"{name} holds NaN or infinite samples")
     return signal
+
+
+def _centred(name: str, signal: Any) -> np.ndarray:
+    if isinstance(signal, list | tuple) and signal and not np.isscalar(signal[0]):
+        parts = [_centred(name, part) for part in signal]  # each may have a type of its own
+        if len(shapes := {part.shape for part in parts}) > 1:
+            raise InputError(f"the signals in {name} must have one shape, got {sorted(shapes)}")
+        return np.stack(parts)
+    array = np.asarray(signal)
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"{name} must be real numbers, got {array.dtype}")
+    return array - 2.0 ** (8 * array.itemsize - 1) if array.dtype.kind == "u" else array
 
 
 def like(given: Signal, result: Tensor) -> Signal:

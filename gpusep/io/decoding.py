@@ -25,6 +25,7 @@ OPTIONS = {
 # Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, knows that and has dropped the option.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 BARE_FRAMES = ("mp3", "aac")  # tags lie among the frames of files that were joined, and are no damage
+APPENDED_TAGS = (b"ID3", b"APETAGEX", b"LIST")
 PADDING_SECONDS = 0.2  # the most that an encoder adds at the ends
 RUN_UP_SECONDS = 0.5  # after a seek, a decoder needs earlier frames
 VORBIS_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BC", "BR", "LFE")
@@ -47,7 +48,7 @@ def inspect(path: Path) -> Header:
 @lru_cache(maxsize=200_000)
 def _inspect(path: Path, state: object) -> Header:
     with _opened(path) as track:
-        channels, length, rate = track.stream.channels, track.stated_length, track.stream.rate
+        channels, length, rate = track.decoder.channels, track.stated_length, track.decoder.rate
         is_right = length > 0 and track.has_its_stated_length()
     if not is_right:
         with _opened(path) as track:
@@ -84,18 +85,19 @@ def read(path: Path, start: int = 0, length: int | None = None) -> tuple[np.ndar
 class Track:
     """The first audio stream of an open file."""
 
-    def __init__(self, path: Path, container: av.container.InputContainer) -> None:
+    def __init__(self, path: Path, container: av.container.InputContainer, options: dict[str, str]) -> None:
         if not container.streams.audio or not container.streams.audio[0].codec_context:
             raise InputError(f"cannot read {path} as audio: it has no sound track in a known format")
         self.path, self.container, self.stream = path, container, container.streams.audio[0]
-        self.format, self.codec = container.format.name, self.stream.codec_context.name
-        self.samples_per_tick = float((self.stream.time_base or 0) * self.stream.rate)
+        self.options, self.decoder = options, self.stream.codec_context
+        self.format, self.codec = container.format.name, self.decoder.name
+        self.samples_per_tick = float((self.stream.time_base or 0) * self.decoder.rate)
         self.stated_length = round((self.stream.duration or 0) * self.samples_per_tick)
 
     def has_its_stated_length(self) -> bool:
         """Decodes next to nothing, because it is asked of every file in a corpus."""
         if self.format in PCM_CONTAINERS:
-            return True
+            return "ignore_length" not in self.options
         if self.format == "flac":
             self.seek_before(self.stated_length)
             ends = [self.position_of(frame) + frame.samples for frame in self.frames()]
@@ -105,12 +107,12 @@ class Track:
         ticks = 0
         for packet in self.container.demux(self.stream):  # clocks start again, and durations fall short
             ticks = max(ticks, (packet.pts or 0) - (self.stream.start_time or 0)) + (packet.duration or 0)
-        return abs(ticks * self.samples_per_tick - self.stated_length) < PADDING_SECONDS * self.stream.rate
+        return abs(ticks * self.samples_per_tick - self.stated_length) < PADDING_SECONDS * self.decoder.rate
 
     def seek_before(self, sample: int) -> bool:
         """Whether it moved. Shorten cannot, and the clock of a chained Ogg file starts again in each link."""
-        sample -= 16 if self.format == "flac" else round(RUN_UP_SECONDS * self.stream.rate)
-        if sample < RUN_UP_SECONDS * self.stream.rate or self.codec == "shorten":
+        sample -= 16 if self.format == "flac" else round(RUN_UP_SECONDS * self.decoder.rate)
+        if sample < RUN_UP_SECONDS * self.decoder.rate or self.codec == "shorten":
             return False
         if self.format == "ogg" and inspect(self.path).length != self.stated_length:
             return False
@@ -139,7 +141,7 @@ class Track:
 
     def channel_order(self) -> list[int] | slice:
         """As they are stored. FFmpeg takes those of Vorbis and Opus for loudspeakers, and sorts them anew."""
-        names = [channel.name for channel in self.stream.layout.channels]
+        names = [channel.name for channel in self.decoder.layout.channels]
         if self.codec in ("vorbis", "opus") and len(names) > 2 and set(names) <= set(VORBIS_ORDER):
             return [names.index(name) for name in VORBIS_ORDER if name in names]
         return slice(None)
@@ -150,11 +152,22 @@ def _opened(path: Path) -> Iterator[Track]:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     try:
-        with av.open(f"file:{path}", container_options=OPTIONS, **ANY_TAGS) as container:
-            yield Track(path, container)
-    except av.FFmpegError as error:
+        options = OPTIONS | ({"ignore_length": "1"} if _outgrew_its_header(path) else {})
+        with av.open(f"file:{path}", container_options=options, **ANY_TAGS) as container:
+            yield Track(path, container, options)
+    except (av.FFmpegError, OSError) as error:
         why = error.strerror if error.errno == errno.EACCES else "it is damaged, or in no known format"
         raise InputError(f"cannot read {path} as audio: {why}") from error
+
+
+def _outgrew_its_header(path: Path) -> bool:
+    """A recorder that stopped short leaves a WAV whose size is that of some time before."""
+    with path.open("rb") as file:
+        if (start := file.read(8))[:4] != b"RIFF":
+            return False
+        file.seek(8 + int.from_bytes(start[4:], "little"))
+        beyond = file.read(1024)
+    return len(beyond) == 1024 and not beyond.lstrip(b"\0").upper().startswith(APPENDED_TAGS)
 
 
 def _samples(frame: av.AudioFrame) -> np.ndarray:

@@ -16,6 +16,7 @@ from gpusep.io.files import below
 NUMBER = r"([+-]?\d+(?:\.\d+)?)"
 ANGLE = re.compile(rf"(?:azimuth|angle)_?{NUMBER}|(?<![\d.]){NUMBER}_?deg", re.IGNORECASE)
 RATE = re.compile(r"(?<![^/_ -])\d\d?(?:\.\d)?k(?:hz)?(?![a-z])", re.IGNORECASE)  # 16kHz/a_16k
+SURREY_ROOM = re.compile(r"CortexBRIR_[\d_]+s")
 DISTANCE = re.compile(r"\d[-_ ]?c?m$")
 
 
@@ -62,6 +63,8 @@ def one_room(path: Path, positions: dict[str, Position], sample_rate: int) -> di
             folders_of[positions[name].angle].add(folder)
     if rooms := {folder for folders in folders_of.values() if len(folders) > 1 for folder in folders}:
         raise _several(path, sorted(rooms))
+    if len(rooms := {match[0] for name in kept if (match := SURREY_ROOM.search(name))}) > 1:
+        raise InputError(f"{path} holds the rooms {', '.join(sorted(rooms))}: list one's as scene.positions")
     return {name: position for name, position in positions.items() if name in kept}
 
 

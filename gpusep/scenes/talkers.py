@@ -5,7 +5,8 @@ A wrong guess mixes people with themselves and shrinks every interval, so a doub
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 
 from gpusep.errors import InputError
@@ -25,40 +26,51 @@ CORPORA = {
 }
 IN_A_CORPUS = re.compile(f"(?:{'|'.join(CORPORA.values())})$", re.IGNORECASE)
 
-KIND_OF_VOICE = r"male|female|men|women|man|woman|high|low"
+KIND_OF_VOICE = r"(?:male|female|men|women|man|woman|high|low)s?"
+OCCASION = r"(?:session|day)[-_ ]?\d+|(?:19|20)\d\d-\d\d-\d\d"
 # Folders that hold several talkers.
-GROUPING = re.compile(
+GROUPING = (
     r"(?:train(?:ing)?|test(?:ing)?|dev|val|valid|validation|eval)(?:[-_ ].*|\d*)|tr|cv|tt|dr[1-8]"
-    rf"|(?:session|day|part|disc|split|batch)[-_ ]?\d+|(?:{KIND_OF_VOICE})s?|wavs?|flac|mp3|audio|clips"
-    r"|(?:19|20)\d\d-\d\d-\d\d",
-    re.IGNORECASE,
+    rf"|(?:part|disc|split|batch)[-_ ]?\d+|wavs?|flac|mp3|audio|clips|{KIND_OF_VOICE}|{OCCASION}"
 )
-NUMBERS_TALKERS = re.compile(rf"speaker|talker|spk|voice|subject|[fmpst]|{KIND_OF_VOICE}", re.IGNORECASE)
-NUMBERS_UTTERANCES = (
-    r"utt(?:erance)?|sent(?:ence)?|take|rec(?:ording)?|clip|sample|file|track|audio|common_voice_\w+"
+# Words before the number of a talker, and before that of an utterance.
+TALKER_WORD = rf"speaker|talker|spk|voice|subject|{KIND_OF_VOICE}"
+UTTERANCE_WORD = r"utt(?:erance)?|sent(?:ence)?|take|rec(?:ording)?|clip|sample|file|track|audio"
+DATE = r"(?:19|20)\d\d[-_.]?\d\d[-_.]?\d\d|\d\d?[-.]\d\d?[-.](?:19|20)\d\d|\d\d[01]\d[0-3]\d(?=[-_])"
+NAMELESS = rf"(?:{DATE}).*|0\d\d+|voice 0\d\d|common_voice_.*|(?:new )?(?:{UTTERANCE_WORD})[-_ \d]*"
+NUMBERED_TALKER = rf"((?:{TALKER_WORD})[-_ ]?(?:\d+|[a-z](?![a-z]))|[fmpst]\d+)(?:[-_ ].*)?"
+# ann_lee_03, p1688_001, spk1-utt3 and bo_2024-05-01.
+NAME_AND_NUMBER = (
+    r"([^\W_]+?|[^\W\d_]+?(?:[-_ ][^\W\d_]+?)+?)[-_ ]+"
+    rf"(?:(?:{UTTERANCE_WORD})?[-_ ]?\(?\d+\)?|(?:{DATE})[-_ .\d]*)"
 )
-DATE = re.compile(r"(?:19|20)\d\d(?:[-_.]\d\d[-_.]\d\d|\d{4})(?!\d)|\d\d?[-.]\d\d?[-.](?:19|20)\d\d(?!\d)")
-# ann_lee_03, p1688_001, spk1-utt3 and ann2.
-NUMBERED = re.compile(
-    rf"(?P<who>[^\W_]+?|[^\W\d_]+?(?:[-_ ][^\W\d_]+?)+?)[-_ ]+(?:{NUMBERS_UTTERANCES})?[-_ ]?\(?\d[-\d_ .)]*"
-    r"|(?P<stem>[^\W\d_]*)\d+",
-    re.IGNORECASE,
-)
+
+_fits = partial(re.fullmatch, flags=re.IGNORECASE)
 
 
 def from_layout(files: list[Path]) -> dict[Path, str]:
     """By a corpus's own convention, else the first folder at which files part, else their names."""
+    root = Path(os.path.commonpath([file.parent for file in files]))
     named = {file: IN_A_CORPUS.search(file.as_posix().removesuffix(file.suffix)) for file in files}
     talker_of = {file: match[match.lastindex or 0] for file, match in named.items() if match}
-    root = Path(os.path.commonpath([file.parent for file in files]))
-    folders = {file: _talker_folder(file.relative_to(root)) for file in files if file not in talker_of}
-    talker_of |= {file: folder for file, folder in folders.items() if folder}
-    loose = [file for file in files if file not in talker_of]
-    by_name = _from_names([file.stem for file in loose])
-    if by_name is None or (len(set(by_name.values())) == len(loose) and len({f.parent for f in loose}) > 1):
-        some = ", ".join(file.relative_to(root).as_posix() for file in loose[:3])
-        raise InputError(f"cannot tell who speaks in {some} and the rest of {root}: {MANIFEST_HINT}")
-    return talker_of | {file: by_name[file.stem] for file in loose}
+    rest = [file.relative_to(root) for file in files if file not in talker_of]
+    by_folder = {path: folder for path in rest if (folder := _talker_folder(path))}
+    loose = [path for path in rest if path not in by_folder]
+    by_name = _from_names([path.stem for path in loose])
+    unnumbered = [path for path in loose if by_name.get(path.stem) == path.stem]
+    has_depth = any(len(file.parts) > len(root.parts) + 2 for file in files)
+
+    doubtful = (
+        [path for path in loose if path.stem not in by_name]
+        or [path for path in unnumbered if not all(_fits(OCCASION, part) for part in path.parent.parts)]
+        or [path for path in unnumbered if has_depth and not path.parent.parts]  # strays above the talkers
+        or _numbered_within_kinds(by_folder)
+    )
+    if doubtful:
+        some = ", ".join(path.as_posix() for path in doubtful[:3])
+        raise InputError(f"cannot tell who speaks in {some} of {root}: {MANIFEST_HINT}")
+    found = by_folder | {path: by_name[path.stem] for path in loose}
+    return talker_of | {root / path: talker for path, talker in found.items()}
 
 
 def in_mixture_name(name: str) -> list[str]:
@@ -68,34 +80,48 @@ def in_mixture_name(name: str) -> list[str]:
 
 
 def _talker_folder(path: Path) -> str | None:
-    return next((folder for folder in path.parent.parts if not GROUPING.fullmatch(folder)), None)
+    return next((folder for folder in path.parent.parts if not _fits(GROUPING, folder)), None)
 
 
-def _from_names(stems: list[str]) -> dict[str, str] | None:
-    """Each name's talker, or None where the names leave that in doubt."""
+def _numbered_within_kinds(by_folder: dict[Path, str]) -> list[Path]:
+    """male/01/ and female/01/ are two people."""
+    kinds = {
+        (talker, path.parts[0]): path
+        for path, talker in by_folder.items()
+        if _fits(KIND_OF_VOICE, path.parts[0])
+    }
+    times = Counter(talker for talker, _ in kinds)
+    return [path for (talker, _), path in kinds.items() if times[talker] > 1]
+
+
+def _from_names(stems: list[str]) -> dict[str, str]:
+    """Each name's talker, without the names that leave it in doubt."""
     stems = list(dict.fromkeys(stems))
-    if len(stems) > 1 and all(match := [re.fullmatch(WSJ_UTTERANCE, stem) for stem in stems]):
-        return {found[0]: found[1] for found in match if found}
-    talker_of, unexplained = {}, Counter[str]()
+    if len(stems) > 1 and all(matches := [re.fullmatch(WSJ_UTTERANCE, stem) for stem in stems]):
+        return {match[0]: match[1] for match in matches if match}
+    talker_of: dict[str, str] = {}
+    families = defaultdict(set)
     for stem in stems:
-        parts = NUMBERED.fullmatch(stem)
-        who = (parts["who"] or parts["stem"]) if parts else re.split(r"[-_ ]", stem)[0]
-        is_an_utterance = DATE.match(stem) or re.fullmatch(
-            rf"(?:{NUMBERS_UTTERANCES})|0\d\d+", who or stem, re.I
-        )
-        talker_of[stem] = stem
-        if is_an_utterance:
-            unexplained[""] += 1
-        elif parts and NUMBERS_TALKERS.fullmatch(who):
-            talker_of[stem] = re.split(r"(?<=\d)[-_ ]", stem)[0]
-        elif parts and parts["who"]:
-            talker_of[stem] = who
-        elif who:
-            unexplained[who.casefold()] += 1
-    if max(unexplained.values(), default=0) > 1:
-        return None
-    shared = Counter(who.casefold() for who in talker_of.values())
-    first_spelling = {who.casefold(): who for who in reversed(talker_of.values())}
-    if max(shared.values(), default=0) < 2:  # a file for each talker
+        if _fits(NAMELESS, stem):
+            talker_of[stem], family = stem, {""}
+        elif match := _fits(NUMBERED_TALKER, stem):
+            talker_of[stem], family = match[1], set()
+        elif match := _fits(NAME_AND_NUMBER, stem):
+            talker_of[stem], family = match[1], {_words(match[1])[0]}
+        else:
+            letters = re.sub(r"[\W\d_]", "", stem).casefold()
+            talker_of[stem], family = stem, {_words(stem)[0], letters} - {""}
+        for key in family:
+            families[key].add(talker_of[stem].casefold())
+    # Names that are alike, as ann1 and ann2 or ann_read and ann_free are, may be one talker's or several.
+    doubtful = {talker for family in families.values() if len(family) > 1 for talker in family}
+    if not doubtful and len({talker.casefold() for talker in talker_of.values()}) == len(stems):
         return {stem: stem for stem in stems}
-    return {stem: first_spelling[who.casefold()] for stem, who in talker_of.items()}
+    first_spelling = {talker.casefold(): talker for talker in reversed(talker_of.values())}
+    return {
+        stem: first_spelling[t.casefold()] for stem, t in talker_of.items() if t.casefold() not in doubtful
+    }
+
+
+def _words(name: str) -> list[str]:
+    return re.split(r"[-_ ]+", name.casefold())

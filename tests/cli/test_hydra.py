@@ -91,6 +91,20 @@ def test_what_cannot_work_is_refused_in_one_line(cli, text, line, words):
     assert ended.status == 2 and {path.name for path in Path().iterdir()} <= {"conf"}
 
 
+def test_an_experiment_overrides_what_it_inherits_however_that_is_spelt(cells):
+    mine("scene.rt60: 0.3\nscene:\n  noise_db: 1\nseed: 4", "base")
+    child = "defaults: [base, _self_]\nscene.noise_db: 2\nscene:\n  rt60: 0.2"
+    assert cells(experiment=child) == cells("scene.rt60=0.2 scene.noise_db=2 seed=4")
+    assert cells(experiment="defaults: [rt, _self_]\nscene.rt60: 0.3") == cells("scene.rt60=0.3")
+
+
+def test_an_experiment_may_spell_hydras_keys_as_they_are_typed(cli, cells):
+    text = "hydra.mode: MULTIRUN\nhydra.sweep.dir: my runs\n"
+    text += "hydra/launcher: joblib\nhydra.launcher.n_jobs: 3\nseed: 0,1"
+    assert [cell["out"] for cell in cells(experiment=text)] == ["my runs"] * 2
+    assert "n_jobs: 3" in cli(f"run {mine(text)} --cfg hydra").ok()
+
+
 def test_the_manuals_experiment_composes(cells):
     page = (Path(__file__).parents[2] / "docs/hydra.md").read_text()
     assert len(cells(experiment=page.split("```yaml")[1].split("```")[0])) == 2 * 3
@@ -101,8 +115,8 @@ def test_a_users_text_with_commas_stays_text(cells):
     found = cells("-m", "method: m.py:f, auxiva\nmethod.layers: 64,64\nmethod.gain: 1,2")
     assert [(c["method"].get("layers"), c["method"].get("gain")) for c in found] == [
         ("64,64", 1),
-        (None, None),
         ("64,64", 2),
+        (None, None),
     ]
 
 
@@ -213,6 +227,14 @@ def test_optuna_goes_the_way_that_the_metric_is_declared(sweep):
     sweep(f"{line} mixtures=1 hydra.sweeper.n_trials=15").ok()
     best = yaml.safe_load(Path("out/optimization_results.yaml").read_text())["best_params"]
     assert best["method.leak"] == pytest.approx(0.6, abs=0.05)
+
+
+def test_a_stored_optuna_study_goes_on_with_new_trials(sweep):
+    line = "hydra/sweeper=optuna hydra.sweeper.n_trials=2 method.iterations=interval(0,50) mixtures=1"
+    line += " hydra.sweeper.storage=sqlite:///o.db hydra.sweeper.study_name=a"
+    line += " hydra.sweeper.sampler.n_startup_trials=9"
+    sweep(line).ok()
+    assert "Trial 3" in sweep(line).ok() and gpusep.load_results("out")["iterations"].nunique() == 4
 
 
 def test_a_trial_whose_values_do_not_go_together_does_not_end_the_search(sweep):

@@ -46,9 +46,15 @@ def by_libsndfile(signal, format, subtype=None, rate=RATE):
     return file.getvalue()
 
 
-def sizeless():
+def with_size(size):
     wav = by_libsndfile(VOICES, "WAV")
-    return wav[:4] + bytes(4) + wav[8:40] + bytes(4) + wav[44:]
+    return (
+        wav[:4]
+        + (size and size + 36).to_bytes(4, "little")
+        + wav[8:40]
+        + size.to_bytes(4, "little")
+        + wav[44:]
+    )
 
 
 def shortened_sphere(samples):
@@ -81,7 +87,9 @@ FILES = {
     "no length.flac": (lambda: encoded("flac", "flac", piped=True), 60),
     "flac.ogg": (lambda: encoded("ogg", "flac"), 60),
     "piped.wav": (lambda: encoded("wav", "pcm_s16le", piped=True), 60),
-    "no size.wav": (sizeless, 60),
+    "no size.wav": (lambda: with_size(0), 60),
+    "stale size.wav": (lambda: with_size(4 * RATE), 60),
+    "tag at the end.wav": (lambda: by_libsndfile(VOICES, "WAV") + b"ID3" + b"x" * 30_000, 60),
     "latin-1 tag.wav": (lambda: encoded("wav", "pcm_s16le").replace(b"Lavf", b"Caf\xe9"), 60),
     "phone.m4a": (lambda: encoded("ipod", "aac"), 15),
     "call.aac": (lambda: encoded("adts", "aac"), 15),

@@ -93,3 +93,25 @@ def test_short_estimates_and_other_rates_are_scored_and_said(cli):
     np.testing.assert_allclose(table["sdr"], 30, atol=0.7)
     with pytest.warns(RuntimeWarning, match="cut to the shortest"):
         np.testing.assert_allclose(gpusep.score(S, Y[:, :-300], RATE)["sdr"], 30, atol=0.3)
+
+
+def test_a_late_mixture_is_said_and_aligned_too():
+    late = delayed(S.sum(0), 600)
+    with pytest.warns(RuntimeWarning, match=r"mixture\(s\) are 600 samples late"):
+        gain = gpusep.score(S, Y, RATE, "sdr_gain", mixture=late, align=True)["sdr_gain"]
+    np.testing.assert_allclose(
+        gain, gpusep.score(S, Y, RATE, "sdr_gain", mixture=S.sum(0))["sdr_gain"], atol=0.1
+    )
+
+
+def test_a_long_latency_that_makes_the_files_longer_is_aligned(cli):
+    table, _ = scored(cli, np.pad(Y, [(0, 0), (6000, 0)]), "--align")
+    assert table["sdr"].between(28, 32).all()
+
+
+def test_a_list_of_estimates_may_differ_in_type_and_a_little_in_length():
+    narrow = (Y[0] / np.abs(Y[0]).max() * 127 + 128).round().astype(np.uint8)
+    with pytest.warns(RuntimeWarning, match="cut to the shortest"):
+        assert gpusep.score(list(S), [narrow[:-9], Y[1, :-20]], RATE)["sdr"].min() > 27
+    with pytest.raises(ValueError, match="signals in estimate must have one shape"):
+        gpusep.score(S, [Y[0], Y[1, :9000]], RATE)

@@ -61,6 +61,13 @@ def test_surreys_own_names_give_angles_and_each_position_once(tmp_path):
         assert (np.sort(np.reshape([fact["angle"] for fact in facts], (4, 3))) == [-40, 0, 40]).all()
 
 
+def test_two_of_surreys_rooms_in_one_folder_are_refused(tmp_path):
+    for name in ("0_32s_0deg", "0_47s_40deg"):
+        audio.write(tmp_path / f"CortexBRIR_{name}_16k.wav", decaying(0.1, 0.1), RATE)
+    with pytest.raises(ValueError, match="rooms CortexBRIR_0_32s, CortexBRIR_0_47s"):
+        Measured(path=tmp_path).resolve()
+
+
 def test_one_angle_at_two_distances_is_two_positions(tmp_path):
     for folder in ("1m", "2m"):
         audio.write(tmp_path / folder / "azimuth_30.wav", decaying(0.1, 0.1), RATE)

@@ -10,7 +10,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial, partialmethod
 from importlib.util import resolve_name
 from io import TextIOWrapper
 from pathlib import PurePath
@@ -131,7 +131,8 @@ def _class_parts(kind: type) -> Iterable[Any]:
 
 def _members(namespace: Mapping[str, Any]) -> Iterable[Any]:
     for name, member in namespace.items():
-        if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")):
+        is_code = isinstance(member, FunctionType) and not name.startswith("__annotate")
+        if is_code or not name.startswith(("__", "_abc_")):
             yield name, member
 
 
@@ -142,6 +143,8 @@ def _object_parts(value: Any) -> Iterable[Any]:
         isinstance(value, TextIOWrapper) and (value.closed or not value.readable())
     ):
         return [type(value).__name__]  # no result comes from it
+    if isinstance(value, partial | partialmethod):  # descriptors too, from Python 3.13
+        return value.func, value.args, value.keywords
     if isinstance(value, property):
         return value.fget, value.fset
     if isinstance(value, cached_property):
