@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import gpusep
 from gpusep.analysis.papers import trained_options
-from gpusep.cli.configs import check_not_hidden, flattened, plain, quoted, search_path, set_by
+from gpusep.cli.configs import built_in_choices, check_not_hidden, flattened, quoted, search_path, set_by
 from gpusep.cli.experiment_file import Experiment
 from gpusep.cli.hydra_settings import HydraSettings
 from gpusep.cli.overrides import PATH_KEYS, Interval, parse
@@ -115,8 +115,8 @@ class Sweep:
         """The group's kind and each of its options, and whatever else its file sets."""
         if group == "method" and names_a_file(name):
             return {group: name}
-        if name == GROUPS[group] and not (only := self.experiments[0]).name:  # composed already
-            return dict(flattened({group: plain(only.config[group])}))
+        if (group, name) in built_in_choices() and not self._search_path:  # composing takes 0.1 s
+            return dict(flattened({group: built_in_choices()[group, name]}))
         check_not_hidden(self.config_dir, group, name)
         preset = set_by(f"{group}={quoted(name)}", *self._search_path)
         if group not in preset:

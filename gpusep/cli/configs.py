@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,13 @@ SAMPLERS: dict[str, dict[str, Any]] = {
 }
 
 
+@cache
+def built_in_choices() -> dict[tuple[str, str], dict[str, Any]]:
+    """The config of each scene, speech source and method, by its group and name."""
+    kinds: tuple[Any, ...] = (*SCENES.values(), *SPEECH.values(), *method_classes().values(), Estimates)
+    return {(kind.group, kind.name): {"name": kind.name, **option_defaults(kind)} for kind in kinds}
+
+
 @contextmanager
 def hydra_started() -> Iterator[None]:
     with initialize_config_dir(str(CONF), job_name="gpusep", version_base="1.3"):
@@ -48,9 +56,8 @@ def hydra_started() -> Iterator[None]:
         store.store("run_options", RunOptions.defaults())
         for group in GROUPS:
             store.store(BLANK, {"name": None}, group=group)
-        for kinds in (SCENES, SPEECH, method_classes() | {Estimates.name: Estimates}):
-            for name, kind in kinds.items():
-                store.store(name, {"name": name, **option_defaults(kind)}, group=kind.group)
+        for (group, name), node in built_in_choices().items():
+            store.store(name, node, group=group)
         store.store("optuna", OPTUNA, group="hydra/sweeper")
         for name, sampler in SAMPLERS.items():
             store.store(name, sampler | {"seed": 0}, group="hydra/sweeper/sampler")

@@ -8,7 +8,7 @@ from gpusep.dsp.fft import fast_length, irfft_
 
 LONGEST_DELAY_SECONDS = 1
 RELATED = 0.2  # of an estimate's energy, explained by one reference
-IN_STEP = 0.5  # likewise, at a delay of 0: no other can be much better
+IN_STEP = 0.5  # explained by them all at a delay of 0, so that no other can be much better
 WORTH_SAYING = 10 ** (0.5 / 10)  # in SI-SDR
 CLEAR_PEAK = 10  # standard deviations of a correlation
 REMAINDER_SECONDS, REMAINDER_SHARE = 0.26, 0.15  # 4096 samples at 16 kHz
@@ -34,14 +34,13 @@ def find_delays(reference: Tensor, estimate: Tensor, sample_rate: int) -> Tensor
     norms = nonzero(_norm(reference) * _norm(estimate).mT)
 
     def explained(s: Tensor, y: Tensor) -> Tensor:
-        return (s @ y.mT / norms).square().amax(1)
+        return (s @ y.mT / norms).square()
 
-    as_it_is = explained(reference, estimate)
-    late, early = (
-        explained(reference[..., :-1], estimate[..., 1:]),
-        explained(reference[..., 1:], estimate[..., :-1]),
-    )
-    is_doubtful = (as_it_is < IN_STEP) | (as_it_is < late) | (as_it_is < early)
+    at_zero = explained(reference, estimate)
+    late = explained(reference[..., :-1], estimate[..., 1:])
+    early = explained(reference[..., 1:], estimate[..., :-1])
+    as_it_is = at_zero.amax(1)
+    is_doubtful = (at_zero.sum(1) < IN_STEP) | (as_it_is < torch.maximum(late, early).amax(1))
 
     delays, reach = torch.zeros_like(as_it_is, dtype=torch.long), _reach(reference, sample_rate)
     for item in is_doubtful.any(-1).nonzero()[:, 0].tolist():

@@ -26,6 +26,7 @@ OPTIONS = {
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 BARE_FRAMES = ("mp3", "aac")  # tags lie among the frames of files that were joined, and are no damage
 APPENDED_TAGS = (b"ID3", b"APETAGEX", b"LIST")
+WAV_PACKET_BYTES = 2**18  # FFmpeg's own 4 kB take three times as long
 PADDING_SECONDS = 0.2  # the most that an encoder adds at the ends
 RUN_UP_SECONDS = 0.5  # after a seek, a decoder needs earlier frames
 VORBIS_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BC", "BR", "LFE")
@@ -62,7 +63,7 @@ def _inspect(path: Path, state: object) -> Header:
 
 def read(path: Path, start: int = 0, length: int | None = None) -> tuple[np.ndarray, int]:
     """The signal, or as much of that part of it as there is, and its sample rate."""
-    with _opened(path) as track:
+    with _opened(path, max_size=str(WAV_PACKET_BYTES)) as track:
         blocks, first, end = list[np.ndarray](), 0, 0
         has_jumped = track.seek_before(start)
         for frame in track.frames():
@@ -148,11 +149,11 @@ class Track:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Track]:
+def _opened(path: Path, **more_options: str) -> Iterator[Track]:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     try:
-        options = OPTIONS | ({"ignore_length": "1"} if _outgrew_its_header(path) else {})
+        options = OPTIONS | more_options | ({"ignore_length": "1"} if _outgrew_its_header(path) else {})
         with av.open(f"file:{path}", container_options=options, **ANY_TAGS) as container:
             yield Track(path, container, options)
     except (av.FFmpegError, OSError) as error:
