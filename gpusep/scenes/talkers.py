@@ -34,11 +34,11 @@ GROUPING = (
     rf"|(?:part|disc|split|batch)[-_ ]?\d+|wavs?|flac|mp3|audio|clips|{KIND_OF_VOICE}|{OCCASION}"
 )
 # Words before the number of a talker, and before that of an utterance.
-TALKER_WORD = rf"speaker|talker|spk|voice|subject|{KIND_OF_VOICE}"
+TALKER_WORD = rf"speaker|talker|spkr?|sp|voice|subject|person|reader|source|src|{KIND_OF_VOICE}"
 UTTERANCE_WORD = r"utt(?:erance)?|sent(?:ence)?|take|rec(?:ording)?|clip|sample|file|track|audio"
 DATE = r"(?:19|20)\d\d[-_.]?\d\d[-_.]?\d\d|\d\d?[-.]\d\d?[-.](?:19|20)\d\d|\d\d[01]\d[0-3]\d(?=[-_])"
 NAMELESS = rf"(?:{DATE}).*|0\d\d+|voice 0\d\d|common_voice_.*|(?:new )?(?:{UTTERANCE_WORD})[-_ \d]*"
-NUMBERED_TALKER = rf"((?:{TALKER_WORD})[-_ ]?(?:\d+|[a-z](?![a-z]))|[fmpst]\d+)(?:[-_ ].*)?"
+NUMBERED_TALKER = rf"((?:{TALKER_WORD})[-_ ]?(?:\d+|[a-z](?![a-z]))|[fmpstv]\d+)(?:[-_ ].*)?"
 # ann_lee_03, p1688_001, spk1-utt3 and bo_2024-05-01.
 NAME_AND_NUMBER = (
     r"([^\W_]+?|[^\W\d_]+?(?:[-_ ][^\W\d_]+?)+?)[-_ ]+"

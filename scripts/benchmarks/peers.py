@@ -1,6 +1,7 @@
 """The peers, from waveform to waveform: one mixture at a time, which is their best form on a CPU."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyroomacoustics as pra
@@ -20,6 +21,14 @@ from tests.oracles.multistage import istft, stft
 Peer = Callable[[Tensor, int, int], Tensor]  # mixtures, NFFT and iterations
 
 
+def _surviving(core: Callable[[np.ndarray, int], np.ndarray], X: np.ndarray, iterations: int) -> np.ndarray:
+    """pyroomacoustics' ILRMA can end in a singular matrix. It then gets another random start."""
+    for _ in range(5):
+        with suppress(np.linalg.LinAlgError):
+            return core(X, iterations)
+    return core(X, iterations)
+
+
 def in_numpy(core: Callable[[np.ndarray, int], np.ndarray]) -> Peer:
     """With NumPy's own STFT: torch's idle threads would slow its BLAS, and the other way round."""
 
@@ -27,7 +36,7 @@ def in_numpy(core: Callable[[np.ndarray, int], np.ndarray]) -> Peer:
         settings, outputs = (nfft, nfft, nfft // 4, "hann"), []
         for x in mixtures.numpy():
             np.random.seed(0)
-            Y = core(np.ascontiguousarray(stft(x, *settings)), iterations)
+            Y = _surviving(core, np.ascontiguousarray(stft(x, *settings)), iterations)
             outputs.append(istft(Y, x.shape[-1], *settings))
         return torch.from_numpy(np.array(outputs, np.float32))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import gpusep
+from gpusep.analysis.stats.design import Design
 from gpusep.io import audio
 from gpusep.scenes.room import Room
 from gpusep.store.columns import Roles
@@ -44,7 +45,7 @@ def report(data: Path) -> Rows:
     for rows in (10_000, 100_000, 1_000_000):
         cells = (simulated(rows // 20, trials=5, seed=k).assign(rt60=k / 10) for k in range(1, 6))
         table = pd.concat(cells).drop(columns="cell").assign(seconds=0.01)
-        Roles.of(table).attach(table)  # as a run does
+        Roles.of(Design(table).table).attach(table)  # as a run does
         with TemporaryDirectory() as out:
             table.to_parquet(Path(out, "results.parquet"))
             seconds, megabytes = command("report", out)
