@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,6 @@ SAMPLERS: dict[str, dict[str, Any]] = {
 }
 
 
-@cache
 def built_in_choices() -> dict[tuple[str, str], dict[str, Any]]:
     """The config of each scene, speech source and method, by its group and name."""
     kinds: tuple[Any, ...] = (*SCENES.values(), *SPEECH.values(), *method_classes().values(), Estimates)

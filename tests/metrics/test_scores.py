@@ -71,6 +71,7 @@ def test_band_limited_references_match_a_regularised_least_squares_fit():
     assert (scores["sdr"] < np.minimum(scores["sir"], scores["sar"] + 0.1)).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*samples early")  # a cosine is a delay to a sine
 def test_si_sdr_of_orthogonal_noise():
     t = np.arange(8000) * 2 * np.pi / 100
     assert gpusep.score([np.sin(t)], [3 * (np.sin(t) + 0.1 * np.cos(t))], 8000, "si_sdr")[
