@@ -59,4 +59,6 @@ def _read(folder: Path, name: str) -> dict[str, Any]:
         found = OmegaConf.load(folder / "experiment" / f"{name.removesuffix('.yaml')}.yaml")
     except (OSError, ValueError, YAMLError, OmegaConfBaseException):  # composing says why, if it matters
         return {}
+    if not found:
+        raise InputError(f"experiment={name} is an empty file")
     return plain(found) if isinstance(found, DictConfig) else {}

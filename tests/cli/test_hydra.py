@@ -69,6 +69,7 @@ def test_an_experiment_may_sweep_and_choose_presets(cells, text, line):
         ("method: auxvia", "", ["did you mean auxiva"]),
         ("method: 3", "", ["unknown method"]),
         ("method: [auxiva, ilrma]", "", ["method: auxiva,ilrma"]),
+        ("", "", ["empty file"]),
         ("method:", "", ["method is empty"]),
         ("- seed: 1", "", ["mine"]),
         ("hydra:\n  job:\n    chdir: true", "", ["hydra.job.chdir"]),
