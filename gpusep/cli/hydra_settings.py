@@ -25,12 +25,10 @@ REFUSED = {
 class HydraSettings:
     def __init__(self, config: DictConfig, overrides: list[str]) -> None:
         self.config, self.overrides = config, overrides
-        self.sweeper = config.hydra.runtime.choices["hydra/sweeper"]
         self.is_search = config.hydra.sweeper._target_.lower().endswith(("optuna", "optunasweeper"))
         if not (self.is_search or config.hydra.sweeper._target_.endswith("BasicSweeper")):
-            raise InputError(
-                f"hydra/sweeper={self.sweeper} is not supported: the sweepers are basic and optuna"
-            )
+            sweeper = config.hydra.runtime.choices["hydra/sweeper"]
+            raise InputError(f"hydra/sweeper={sweeper} is not supported: the sweepers are basic and optuna")
         for key, value in self.changed.items():
             for refused in (refused for refused in REFUSED if f"{key}.".startswith(f"{refused}.") and value):
                 raise InputError(f"hydra.{key} cannot be used: {REFUSED[refused]}")

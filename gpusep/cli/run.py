@@ -24,6 +24,7 @@ from gpusep.experiment.provenance import recipe_of
 from gpusep.experiment.specs import GROUPS, build_cells
 from gpusep.experiment.study import Finished, run_cells
 from gpusep.io.files import atomically, digest
+from gpusep.io.usercode.code import names_a_file
 from gpusep.store.folder import ResultFolder
 from gpusep.store.naming import earlier_versions
 
@@ -52,8 +53,9 @@ def _by_folder(specs: list[Spec]) -> dict[str | None, list[Cell]]:
 
 def _show_hydra(sweep: Sweep, info: str | None) -> int:
     if info and (hydra := GlobalHydra.instance().hydra):
-        groups = (f"{key}={quoted(str(values[0]))}" for key, values in sweep.typed.items() if key in GROUPS)
-        hydra.show_info(info, "config", [*(g for g in groups if ".py:" not in g), *sweep.hydra.overrides])
+        chosen = {key: str(values[0]) for key, values in sweep.typed.items() if key in GROUPS}
+        groups = (f"{key}={quoted(name)}" for key, name in chosen.items() if not names_a_file(name))
+        hydra.show_info(info, "config", [*groups, *sweep.hydra.overrides])
     else:
         print(OmegaConf.to_yaml({"hydra": sweep.hydra.config.hydra}), end="")
     return 0

@@ -26,10 +26,12 @@ class EstimateFiles:
     def of(self, names: tuple[str, ...], heard: np.ndarray, sample_rate: int, sources: int) -> list[Path]:
         """A file for each source, or one with a channel for each. ``heard`` is microphone 0."""
         number = int(names[-1])
-        if self._saved_mixtures:
-            names = (*names, *self._saved_with(heard, sample_rate))
-        else:
-            names = (*names, f"ex_{number}", f"item{number}")
+        theirs = (
+            self._saved_with(heard, sample_rate)
+            if self._saved_mixtures
+            else [f"ex_{number}", f"item{number}"]
+        )
+        names = (*names, *theirs)
         wanted = [
             [spelling.format(name=name, n=n) for n in range(first, first + sources)]
             for name in names
@@ -42,7 +44,7 @@ class EstimateFiles:
         for file in (self.by_name[name] for name in names if name in self.by_name):
             if sources in (1, audio.inspect(file).channels):
                 return [file]
-        if self._saved_mixtures and not self._saved_with(heard, sample_rate):
+        if not theirs:
             raise InputError(f"none of the mixtures that were saved in {self.folder} is {names[0]}")
         nearest = max([[f"{names[0]}_{n + 1}" for n in range(sources)], *wanted], key=self._how_many)
         raise InputError(f"{self.folder} has no estimate {next(f for f in nearest if f not in self.by_name)}")

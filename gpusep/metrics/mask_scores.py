@@ -58,13 +58,11 @@ def _snr_out(match: "Match") -> Tensor:
     return snr(match.ideal, match.estimate)
 
 
+_by_ideal_mask = partial(Metric, is_default=True, moves_with_stft=True, needs_mixture=True)
 _percent = partial(
-    Metric,
+    _by_ideal_mask,
     unit="%",
     higher_is_better=False,
-    is_default=True,
-    moves_with_stft=True,
-    needs_mixture=True,
     needs="binary mask",
     why_missing="defined for binary masks alone",
 )
@@ -74,12 +72,9 @@ SNR_IN = Metric(
     "snr_in", "input SNR", "dB", rank=32, is_default=True, compute=_snr_in, why_missing="the talker is silent"
 )
 _against_ideal = partial(
-    Metric,
+    _by_ideal_mask,
     unit="dB",
     higher_is_better=True,
-    is_default=True,
-    moves_with_stft=True,
-    needs_mixture=True,
     why_missing="the talker dominates no time-frequency unit",
 )
 SNR_OUT = _against_ideal("snr_out", "output SNR", rank=33, plot_rank=1, compute=_snr_out)

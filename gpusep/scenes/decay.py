@@ -16,7 +16,7 @@ def measure_rt60(responses: np.ndarray, sample_rate: int) -> float:
 
 
 def _rt60(response: np.ndarray, sample_rate: int) -> float:
-    """Schroeder's integral of the power less the noise's, from where they meet (ISO 3382-1)."""
+    """Schroeder's integral of the power less the noise's, from where they meet."""
     power, block = response**2, max(1, round(BLOCK_SECONDS * sample_rate))
     noise = power[-max(1, len(power) // 5) :].mean()
     levels = np.add.reduceat(power, np.arange(0, len(power), block)) / block

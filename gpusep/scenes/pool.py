@@ -49,11 +49,10 @@ class Pool:
         self.seconds: dict[str, float] = {}
         self.talker_of = speech.talker_of()  # of every split
         self.files = speech.talkers(self.talker_of)
-        every_header = audio.inspect_all([file for files in self.files.values() for file in files])
+        headers = audio.inspect_all([file for files in self.files.values() for file in files])
         for talker, files in self.files.items():
-            headers = {file: every_header[file] for file in files}
-            self.pieces[talker] = [piece for item in headers.items() for piece in _cut(*item)]
-            self.seconds[talker] = sum(h.length / h.sample_rate for h in headers.values())
+            self.pieces[talker] = [piece for file in files for piece in _cut(file, headers[file])]
+            self.seconds[talker] = sum(headers[file].length / headers[file].sample_rate for file in files)
         self.talkers = list(self.pieces)
         self.listing = digest(
             [(t, p.path.name, p.length) for t, pieces in self.pieces.items() for p in pieces]

@@ -58,7 +58,7 @@ def with_size(size):
 
 
 def shortened_sphere(samples):
-    """Shorten (Robinson, 1994) with no predictor, as WSJ's files are compressed."""
+    """Shorten with no predictor, as WSJ's files are compressed."""
 
     def rice(value, bits):
         return "0" * (value >> bits) + "1" + (format(value % 2**bits, f"0{bits}b") if bits else "")
