@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from gpusep.api import separate as separate
     from gpusep.errors import InputError as InputError
     from gpusep.experiment.study import study as study
+    from gpusep.experiment.training_set import mixtures as mixtures
     from gpusep.io.usercode.code import batched as batched
     from gpusep.metrics.user import metric as metric
+    from gpusep.scenes.acoustics.responses import room_responses as room_responses
     from gpusep.store.table import load_results as load_results
     from gpusep.testing import check_method as check_method
 
@@ -31,6 +33,8 @@ _HOMES = {
     "metric": "metrics.user",
     "check_method": "testing",
     "study": "experiment.study",
+    "mixtures": "experiment.training_set",
+    "room_responses": "scenes.acoustics.responses",
     "load_results": "store.table",
     "summarise": "analysis.stats.means",
     "compare": "analysis.stats.comparisons",

@@ -43,6 +43,7 @@ def separate(
     sources: int | None = None,
     *,
     images: Signal | None = None,
+    mic_positions: Any = None,
     progress: Callable[[float], object] = float,
     **options: Any,
 ) -> Signal:
@@ -54,6 +55,7 @@ def separate(
         method: One of ``list_methods()``, or a function or module of your own.
         sources: How many talkers; by default one for each channel, or as many as ``pedersen`` finds.
         images: The true sources ``(..., source, channel, sample)``, for the ``oracle_*`` methods.
+        mic_positions: In metres, ``(channel, 3)``, for a function of your own that asks for them.
         progress: Called with the fraction done, as a long recording is separated in pieces.
         options: The method's own, named as the ``method.*`` keys.
 
@@ -68,10 +70,18 @@ def separate(
         if s.ndim != x.ndim + 1 or (*s.shape[:-3], *s.shape[-2:]) != x.shape:
             raise InputError(f"images {tuple(s.shape)} do not fit the mixture {tuple(x.shape)}")
         sources, truth = s.shape[-3], [s.reshape(-1, *s.shape[-3:])]
-    chosen, setup, piece = prepared(kind, options, sample_rate, channels, sources, length)
+    positions = None if mic_positions is None else torch.as_tensor(mic_positions).float().to(x.device)
+    if positions is not None and positions.shape != (channels, 3):
+        raise InputError(
+            f"mic_positions must be (channel, 3) = ({channels}, 3), got {tuple(positions.shape)}"
+        )
+    chosen, setup, piece = prepared(
+        kind, options, sample_rate, channels, sources, length, positions is not None
+    )
 
     def whole(recordings: Tensor, *truth: Tensor) -> Tensor:
-        batch = MixtureBatch.of(recordings, setup.sample_rate, setup.sources)
+        told = None if positions is None else positions.expand(len(recordings), -1, -1)
+        batch = MixtureBatch.of(recordings, setup.sample_rate, setup.sources, mic_positions=told)
         *_, last = chosen(batch.with_images(*truth) if truth else batch)
         return (last.estimate * batch.level).to(x.dtype)
 
@@ -95,13 +105,14 @@ def prepared(
     channels: int,
     sources: int | None,
     length: int,
+    has_positions: bool = False,
 ) -> tuple[Pipeline, RecordingSetup, int]:
     """The method with its defaults filled in, and the most samples that it is given at once."""
     chosen = Pipeline.build(kind, options)
     if sources is None:
         sources = MAX_SOURCES if kind.counts_sources else channels
     rate = checked("sample_rate", sample_rate, SampleRate)
-    setup = RecordingSetup(rate, channels, checked("sources", sources, Sources))
+    setup = RecordingSetup(rate, channels, checked("sources", sources, Sources), has_positions=has_positions)
     chosen = chosen.resolve(setup)
     piece = length
     if kind.footprint.is_known and not (kind.counts_sources or kind.sees_truth):

@@ -10,7 +10,19 @@ from functools import cache
 from numbers import Integral, Real
 from os import PathLike, fspath
 from types import NoneType, UnionType
-from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    Self,
+    TypeAlias,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from gpusep.errors import InputError, unknown
 
@@ -28,6 +40,8 @@ class Range:
     unit: str = ""
 
 
+T = TypeVar("T")
+Drawn: TypeAlias = T | tuple[T, T]  # a value, or the range that one is drawn from
 Fraction = Annotated[float, Range(0, 1)]
 Iterations = Annotated[int, Range(0, 100_000)]
 Samples = Annotated[int, Range(1, MAX_NFFT, "samples")]
@@ -44,8 +58,6 @@ class Options:
     first_defaults: ClassVar[dict[str, Any]] = {}
     # The options that have an effect only while others have these values.
     only_with: ClassVar[dict[str, dict[str, Any]]] = {}
-    # The options that only say where inputs are. Cells name those by their contents.
-    locations: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         hints = _hints(type(self))  # type: ignore[arg-type]
@@ -89,17 +101,69 @@ class Options:
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names()}
 
-    def unused(self) -> list[str]:
-        """The options that have no effect, given the values of the others."""
-        return [
-            name
+    def locations(self) -> tuple[str, ...]:
+        """The options that only say where inputs are. Cells name those by their contents."""
+        return ()
+
+    def unused(self) -> dict[str, str]:
+        """The options that have no effect, given the values of the others, and what each needs."""
+        return {
+            name: " and ".join(f"{self.key(other)}={_spelt(value)}" for other, value in needed.items())
             for name, needed in self.only_with.items()
             if any(getattr(self, other) != value for other, value in needed.items())
-        ]
+        }
 
     def defaulting(self, **defaults: Any) -> Self:
         """A copy in which each of these options that is still ``DERIVED`` takes the given value."""
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+
+@dataclass(frozen=True, init=False)
+class Assembly(Options):
+    """Each field is a part with options of its own. To a user they are all one flat set."""
+
+    usual: ClassVar[dict[str, Any]] = {}  # the defaults that differ from the parts'
+
+    def __init__(self, **options: Any) -> None:
+        for name in options.keys() - self.names():
+            raise unknown("option", self.key(name), map(self.key, self.names()))
+        values = self.usual | options
+        for name, kind in self._kinds().items():
+            object.__setattr__(self, name, kind(**{k: values[k] for k in kind.names() if k in values}))
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {k: v for kind in cls._kinds().values() for k, v in kind.defaults().items()} | cls.usual
+
+    @classmethod
+    def is_whole(cls, name: str) -> bool:
+        return any(kind.is_whole(name) for kind in cls._kinds().values())
+
+    def values(self) -> dict[str, Any]:
+        return {k: v for part in self._parts() for k, v in part.values().items()}
+
+    def locations(self) -> tuple[str, ...]:
+        return tuple(name for part in self._parts() for name in part.locations())
+
+    def unused(self) -> dict[str, str]:
+        return {k: v for part in self._parts() for k, v in part.unused().items()}
+
+    def having(self, **parts: Options) -> Self:
+        """A copy with these parts in place of its own."""
+        copy = object.__new__(type(self))
+        vars(copy).update({name: getattr(self, name) for name in self._kinds()} | parts)
+        return copy
+
+    @classmethod
+    def _kinds(cls) -> dict[str, type[Options]]:
+        return {field.name: _hints(cls)[field.name] for field in fields(cls)}  # type: ignore[arg-type]
+
+    def _parts(self) -> list[Options]:
+        return [getattr(self, name) for name in self._kinds()]
+
+
+def _spelt(value: Any) -> str:
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def checked(key: str, value: Any, hint: Any) -> Any:
@@ -114,12 +178,14 @@ def checked(key: str, value: Any, hint: Any) -> Any:
             raise InputError(f"{key} must be between {span}, got {value:g}")
         return value
     if origin is Literal:
-        if value not in arguments:
+        if _is_list(value) or value not in arguments:
             raise unknown(key, value, arguments)
         return value
     if origin is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(checked(key, item, arguments[0]) for item in items)
+        items = tuple(checked(key, item, arguments[0]) for item in (value if _is_list(value) else [value]))
+        if ... not in arguments and (len(items) != 2 or items[0] > items[1]):
+            raise InputError(f"a range of {key} is [low,high], got {list(items)}")
+        return items
     return _plain(key, value, hint)
 
 
@@ -127,12 +193,16 @@ def _first_that_fits(key: str, value: Any, hints: tuple[Any, ...]) -> Any:
     if value is None and NoneType in hints:
         return None
     errors = []
-    for hint in hints:
+    for hint in sorted(hints, key=lambda hint: (get_origin(hint) is tuple) != _is_list(value)):
         try:
             return checked(key, value, hint)
         except InputError as error:
             errors.append(error)
     raise errors[0]
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _plain(key: str, value: Any, kind: Any) -> Any:
@@ -166,3 +236,4 @@ class RecordingSetup:
     reverberant: bool = False
     per_bin: bool = False
     is_scored_at_mic_0: bool = False  # the references are of no other microphone
+    has_positions: bool = False  # of the microphones, for each mixture

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from gpusep.io import audio
-from gpusep.scenes.room import Room
-from gpusep.scenes.speech import Demo
+from gpusep.scenes.kinds import Room
+from gpusep.scenes.speech.corpora import Demo
 from tests.material import mixtures
 
 ROOT = Path(__file__).parents[1]

@@ -132,7 +132,7 @@ def _values(key: str, value: Any, methods: list[type[Options]]) -> list[Any]:
     """YAML leaves a sweep as text. A path stays text, and so does a user's argument that is no number."""
     arguments = (item for kind in methods if issubclass(kind, UserMethod) for item in kind.defaults().items())
     texts = {*PATH_KEYS, *(f"method.{name}" for name, default in arguments if not isinstance(default, Real))}
-    is_swept = isinstance(value, str) and key not in texts and SWEEP.fullmatch(value)
+    is_swept = isinstance(value, str) and key not in texts - {"scene.noise"} and SWEEP.fullmatch(value)
     return parse(f"{key}={value}")[1] if is_swept else [value]
 
 

@@ -22,8 +22,8 @@ from gpusep.experiment.cell import RunOptions
 from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.specs import GROUPS, option_defaults
 from gpusep.methods.registry import method_classes
-from gpusep.scenes.registry import SCENES
-from gpusep.scenes.speech import SPEECH
+from gpusep.scenes.kinds import SCENES
+from gpusep.scenes.speech.corpora import SPEECH
 
 PACKAGE = Path(gpusep.__file__).parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"

@@ -28,7 +28,7 @@ from gpusep.experiment.specs import build_cells
 from gpusep.experiment.study import Launch
 from gpusep.runtime.memory import take_over_process
 from gpusep.runtime.signals import pass_on_if_signalled
-from gpusep.scenes.pool import Pool
+from gpusep.scenes.speech.pool import Pool
 from gpusep.store.folder import ResultFolder, StoredCell
 
 MAX_ARRAY_SIZE = 1000  # Slurm's default

@@ -41,9 +41,13 @@ def main(arguments: Namespace) -> int:
             configs = (OmegaConf.to_yaml(as_data(cell.config | cell.run.values())) for cell in every_cell)
             print("---\n".join(configs), end="")
             return _show_hydra(sweep, None) if arguments.cfg == "all" else 0
+        start = time.perf_counter()
         for note in [*check_inputs(every_cell), *without_effect(every_cell), *sweep.notes]:
             print(note, flush=True)
-        return max(_run(sweep, search, cells, out, arguments.argv) for out, cells in studies.items())
+        checking = (time.perf_counter() - start) / len(studies)
+        return max(
+            _run(sweep, search, cells, out, arguments.argv, checking) for out, cells in studies.items()
+        )
 
 
 def _by_folder(specs: list[Spec]) -> dict[str | None, list[Cell]]:
@@ -61,10 +65,13 @@ def _show_hydra(sweep: Sweep, info: str | None) -> int:
     return 0
 
 
-def _run(sweep: Sweep, search: Search | None, cells: list[Cell], out: str | None, argv: list[str]) -> int:
+def _run(
+    sweep: Sweep, search: Search | None, cells: list[Cell], out: str | None, argv: list[str], checking: float
+) -> int:
+    """``checking`` is the seconds that its rooms and speech have taken so far."""
     # The same command finds the same folder, and so resumes.
     folder = ResultFolder(out or Path("runs", digest([recipe_of(cell).cell_id for cell in cells])[:8]))
-    start = time.perf_counter()
+    start = time.perf_counter() - checking
     with launching(sweep.hydra, folder.path, sweep.is_multirun(sweep.experiments[0])) as launch:
         run = partial(
             run_cells,

@@ -20,7 +20,7 @@ from gpusep.experiment.specs import GROUPS, build_cells, kind_of
 from gpusep.experiment.study import Finished
 from gpusep.metrics.declaration import Metric
 from gpusep.options import Options, checked
-from gpusep.scenes.pool import Pool
+from gpusep.scenes.speech.pool import Pool
 
 
 class Search:

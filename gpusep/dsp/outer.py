@@ -48,7 +48,11 @@ def weighted_gram(A: Tensor, weight: Tensor) -> Tensor:
 
 def covariance(X: Tensor, precise: bool = False) -> Tensor:
     """The mean of ``x xᴴ`` over the frames of ``(..., channel, freq, frame)``."""
-    frames = X.mT.to(torch.cdouble) if precise else X.mT
+    kind = torch.cdouble if precise else X.dtype
+    if X.shape[-3] > 2:  # only then does a matrix product repay its copy
+        bins = X.transpose(-3, -2).to(kind, memory_format=torch.contiguous_format)
+        return (bins @ bins.mH).movedim(-3, -1).contiguous() / X.shape[-1]
+    frames = X.mT.to(kind)
     conjugate, size = frames.conj_physical(), X.shape[-3]
     R = frames.new_empty(*X.shape[:-3], size, size, X.shape[-2])
     for i in range(size):

@@ -8,8 +8,7 @@ import torch
 
 from gpusep.experiment.background import BackgroundWorker
 from gpusep.experiment.cell import Cell
-from gpusep.runtime.devices import choose_device
-from gpusep.scenes.scene import Batch, SceneInputs
+from gpusep.scenes.scene import Batch
 
 CPU_BATCH_VALUES = 2**24  # time-frequency units times channels
 CUDA_BYTES_PER_VALUE = 96
@@ -19,7 +18,7 @@ def batch_size(cell: Cell, device: torch.device) -> int:
     if isinstance(cell.run.batch_size, int):
         return cell.run.batch_size
     setup = cell.scene.setup()
-    values = cell.method.separator.stft(setup.sample_rate).units(cell.scene.longest())
+    values = cell.method.separator.stft(setup.sample_rate).units(cell.longest)
     values *= max(setup.channels, setup.sources)
     if device.type != "cuda":
         return max(1, min(32, CPU_BATCH_VALUES // values))
@@ -28,9 +27,14 @@ def batch_size(cell: Cell, device: torch.device) -> int:
     return max(1, free // (CUDA_BYTES_PER_VALUE * values * setup.channels))
 
 
-def batches(cell: Cell, shards: list[range], size: int) -> Iterator[Batch]:
-    inputs = SceneInputs(cell.pool, cell.run.seed, cell.run.reference, choose_device(cell.run.device))
-    parts = (shard[k : k + size] for shard in shards for k in range(0, len(shard), size))
+def in_spans(cell: Cell, shards: list[range], size: int) -> Iterator[tuple[range, Iterator[Batch]]]:
+    """Each span of ``size`` neighbours comes as one batch for each length of clip that it holds."""
+    inputs, spans = cell.inputs, [shard[k : k + size] for shard in shards for k in range(0, len(shard), size)]
     with closing(BackgroundWorker(inputs.device)) as worker:
-        for loaded in worker.ahead(partial(cell.scene.load, inputs, part) for part in parts):
-            yield from (mix() for mix in loaded)
+        loads = worker.ahead(partial(cell.scene.load, inputs, span) for span in spans)
+        for span, loaded in zip(spans, loads, strict=True):
+            yield span, (mix() for mix in loaded)
+
+
+def batches(cell: Cell, mixtures: range, size: int) -> Iterator[Batch]:
+    return (batch for _, some in in_spans(cell, [mixtures], size) for batch in some)

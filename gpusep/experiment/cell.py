@@ -1,5 +1,6 @@
 """One cell of a sweep: a scene, its speech, a method, and how they are run and scored."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,10 @@ from gpusep.methods.pipeline import Pipeline
 from gpusep.metrics.declaration import Metric
 from gpusep.metrics.registry import default_metrics
 from gpusep.options import Options, Range
-from gpusep.scenes.pool import Pool
-from gpusep.scenes.scene import Scene
-from gpusep.scenes.speech import Speech
+from gpusep.runtime.devices import choose_device
+from gpusep.scenes.scene import Scene, SceneInputs
+from gpusep.scenes.speech.corpora import Speech
+from gpusep.scenes.speech.pool import Pool
 
 Count = Annotated[int, Range(1, 10_000_000)]
 
@@ -55,6 +57,17 @@ class Cell:
     @property
     def pool(self) -> Pool | None:
         return self.pools(self.speech) if self.speech else None
+
+    @property
+    def inputs(self) -> SceneInputs:
+        return SceneInputs(self.pool, self.run.seed, self.run.reference, choose_device(self.run.device))
+
+    @property
+    def longest(self) -> int:
+        """Samples in its longest mixture."""
+        if self.speech and self.speech.excerpts == "utterances" and self.pool:
+            return math.ceil(self.pool.longest_seconds) * self.scene.setup().sample_rate
+        return self.scene.longest()
 
     @property
     def upstream(self) -> tuple[Any, ...]:

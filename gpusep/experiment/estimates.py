@@ -32,10 +32,11 @@ class Estimates(Method):
     needs_a_channel_per_source = False
     sees_truth = True  # to find the delay of files that are finished already
 
-    locations = ("path",)
-
     path: str | None = None
     align: bool = False
+
+    def locations(self) -> tuple[str, ...]:
+        return ("path",)
 
     def resolve(self, setup: RecordingSetup) -> Self:
         if self.path is None:

@@ -40,8 +40,9 @@ class Evaluation:
     def __init__(self, batch: Batch, scene: Scene) -> None:
         self.batch, self.scene, self.setup = batch, scene, scene.setup()
         rate, names = self.setup.sample_rate, list(map(scene.clip_names, batch.indices))
-        self.mixture = MixtureBatch.of(batch.mixture, rate, self.setup.sources, names=names)
-        images = batch.images / self.mixture.level.unsqueeze(1)
+        known = {"names": names, "mic_positions": batch.mic_positions}
+        self.mixture = MixtureBatch.of(batch.mixture, rate, self.setup.sources, **known)
+        images = batch.references / self.mixture.level.unsqueeze(1)
         self.truth = Truth(images, self.mixture.waveform, rate)
         self.rows = Rows(batch, self.truth)
         self.scored: dict[str, tuple[Tensor, Match]] = {}
@@ -125,4 +126,5 @@ class Evaluation:
                 for stage, mask in masks.items()
                 if mask is not None
             },
+            self.scene.floor_plan(self.batch, item),
         )

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 from gpusep.dsp.alignment import advanced, find_delays
@@ -15,6 +16,7 @@ from gpusep.experiment.estimates import Estimates
 from gpusep.io import audio, export_record
 from gpusep.io.export_record import Signature, is_same, read_record, signature
 from gpusep.io.files import EXPORT_RECORD
+from gpusep.io.spreadsheet import write_csv
 
 BATCH = 8
 CLIPS_HEARD = 4
@@ -25,15 +27,18 @@ CLEARLY_LESS = 0.7
 def export(cell: Cell, folder: Path) -> None:
     """In the layout that ``scene=files`` reads."""
     rate, signatures = cell.scene.setup().sample_rate, dict[str, Signature]()
+    facts = []
     export_record.write_record(folder, signatures)  # from now on, this is no folder of speech
     try:
-        for batch in batches(cell, [range(cell.mixtures)], BATCH):
-            signals = torch.cat([batch.mixture.unsqueeze(1), batch.images], 1).cpu().numpy()
+        for batch in batches(cell, range(cell.mixtures), BATCH):
+            signals = torch.cat([batch.mixture.unsqueeze(1), batch.references], 1).cpu().numpy()
+            facts += batch.numbered_facts()
             for mixture, (mix, *images) in zip(batch.indices, signals, strict=True):
                 clip = cell.scene.clip_names(mixture)[-1]
                 for name, signal in {"mix": mix, **{f"s{n}": s for n, s in enumerate(images, 1)}}.items():
                     audio.write(folder / name / f"{clip}.wav", signal, rate)
                 signatures[clip] = signature(mix, rate)
+        write_csv(pd.DataFrame(facts).sort_values(["mixture", "source"]), folder / "facts.csv")
     finally:
         export_record.write_record(folder, signatures)
     export_record.remember(folder)
@@ -76,7 +81,7 @@ def _rival_exports(cell: Cell, estimates: Estimates) -> tuple[dict[Path, dict[in
     """A few clips of each export that has other mixtures under these names, and whether any has the same."""
     records = {folder: read_record(folder) for folder in export_record.known_exports(estimates.folder)}
     named = {folder: names for folder, record in records.items() if (names := _named_in(cell, record))}
-    own = _signatures(cell) if named else []
+    own = _signatures(cell) if named else {}
     differing = {folder: _differing(names, own, records[folder]) for folder, names in named.items()}
     rivals: dict[Path, dict[int, Path | None]] = {
         folder: {k: folder / "mix" / f"{name}.wav" for k, name in list(clips.items())[:CLIPS_HEARD]}
@@ -86,11 +91,12 @@ def _rival_exports(cell: Cell, estimates: Estimates) -> tuple[dict[Path, dict[in
     return rivals, len(rivals) < len(named)
 
 
-def _signatures(cell: Cell) -> list[Signature]:
-    mixtures = (
-        mix for batch in batches(cell, [range(cell.mixtures)], BATCH) for mix in batch.mixture.cpu().numpy()
-    )
-    return [signature(mix, cell.scene.setup().sample_rate) for mix in mixtures]
+def _signatures(cell: Cell) -> dict[int, Signature]:
+    return {
+        k: signature(mix, cell.scene.setup().sample_rate)
+        for batch in batches(cell, range(cell.mixtures), BATCH)
+        for k, mix in zip(batch.indices, batch.mixture.cpu().numpy(), strict=True)
+    }
 
 
 def _named_in(cell: Cell, record: dict[str, Signature]) -> dict[int, str]:
@@ -100,7 +106,9 @@ def _named_in(cell: Cell, record: dict[str, Signature]) -> dict[int, str]:
     }
 
 
-def _differing(named: dict[int, str], own: list[Signature], record: dict[str, Signature]) -> dict[int, str]:
+def _differing(
+    named: dict[int, str], own: dict[int, Signature], record: dict[str, Signature]
+) -> dict[int, str]:
     return {k: name for k, name in named.items() if not is_same(own[k], record[name])}
 
 
@@ -115,7 +123,7 @@ def _unexplained(cell: Cell, estimates: Estimates, clips: dict[int, Path | None]
 
     for k, file in clips.items():
         with suppress(InputError):  # a missing file fails its own mixture, when its turn comes
-            (batch,) = batches(cell, [range(k, k + 1)], 1)
+            (batch,) = batches(cell, range(k, k + 1), 1)
             heard = batch.mixture[0, 0].cpu().numpy()
             outputs = read_estimates(
                 estimates.files.of(cell.scene.clip_names(k), heard, rate, sources), sources, rate

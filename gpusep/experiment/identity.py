@@ -28,12 +28,14 @@ class Settled(Generic[O]):
 
 def settled(given: O, resolve: Callable[[O], O]) -> Settled[O]:
     defaults, values, resolved = given.defaults(), given.values(), resolve(given)
-    idle = [name for name in resolved.unused() if values[name] != defaults[name]]
+    idle = {name: need for name, need in resolved.unused().items() if not _same(values[name], defaults[name])}
     if idle:
         values = values | {name: defaults[name] for name in idle}
         resolved = resolve(given.from_values(values))
 
-    derived = [name for name, default in defaults.items() if default is None and name not in given.locations]
+    derived = [
+        name for name, default in defaults.items() if default is None and name not in given.locations()
+    ]
     if any(values[name] is not None for name in derived):
         values = values | {name: resolved.values()[name] for name in derived}
         for name in (name for name in derived if values[name] is not None):
@@ -46,9 +48,9 @@ def settled(given: O, resolve: Callable[[O], O]) -> Settled[O]:
     departures = {
         name: as_data(value)
         for name, value in values.items()
-        if name not in (*given.locations, *resolved.unused()) and not _same(value, first[name])
+        if name not in (*given.locations(), *resolved.unused()) and not _same(value, first[name])
     }
-    return Settled(resolved, departures, {given.key(name): _why_idle(given, name) for name in idle})
+    return Settled(resolved, departures, {given.key(name): f"it needs {need}" for name, need in idle.items()})
 
 
 def as_data(value: Any) -> Any:
@@ -70,9 +72,3 @@ def as_data(value: Any) -> Any:
 
 def _same(a: Any, b: Any) -> bool:
     return a is b or as_data(a) == as_data(b)
-
-
-def _why_idle(options: Options, name: str) -> str:
-    spelt = {True: "true", False: "false", None: "null"}
-    needed = (f"{options.key(k)}={spelt.get(v, v)}" for k, v in options.only_with[name].items())
-    return f"it needs {' and '.join(needed)}"

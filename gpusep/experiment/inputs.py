@@ -6,19 +6,20 @@ from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.exchange import check_estimates
-from gpusep.scenes.pool import Pool
-from gpusep.scenes.talkers import MANIFEST_HINT
+from gpusep.scenes.speech.pool import Pool
+from gpusep.scenes.speech.talkers import MANIFEST_HINT
 
-MIXTURES_TRIED_FIRST = 32
 TALKERS_SHOWN = 4
 
 
 def check_inputs(cells: Sequence[Cell]) -> list[str]:
-    """Opens the speech and makes the rooms, so that bad input stops a sweep before it starts.
+    """Opens the speech and tries the rooms, so that bad input stops a sweep before it starts.
 
     Returns what the user should know about them.
     """
     notes = []
+    if all("scene.noise" in cell.ignored for cell in cells):
+        raise InputError("scene.noise needs a level, such as scene.noise_db=-10")
     for cell in {cell.upstream: cell for cell in cells}.values():
         setup, length = cell.scene.setup(), cell.scene.longest()
         if cell.speech and (pool := cell.pool):
@@ -32,11 +33,10 @@ def check_inputs(cells: Sequence[Cell]) -> list[str]:
             notes.append(
                 f"Speech: {synthetic if cell.speech.name == 'demo' else f'{found}: {_first(pool)}'}."
             )
-            if short := sum(s * setup.sample_rate < length for s in pool.seconds.values()):
+            short = sum(s * setup.sample_rate < length for s in pool.seconds.values())
+            if short and not pool.has_whole_utterances:
                 notes.append(f"{short} talker(s) have less speech than scene.duration, and repeat it.")
-            for mixture in range(min(cell.mixtures, MIXTURES_TRIED_FIRST)):
-                pool.draw(cell.run.seed, mixture, setup.sources, length, setup.sample_rate)
-        cell.scene.prepare(cell.run.seed, range(cell.mixtures))
+        cell.scene.check(cell.inputs, cell.mixtures)
     for cell in cells:
         if isinstance(cell.method.separator, Estimates):
             check_estimates(cell, cell.method.separator)

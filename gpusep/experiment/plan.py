@@ -33,7 +33,7 @@ class Job:
     def needs_example(self, mixture: int) -> bool:
         return mixture < self.cell.run.examples and mixture not in self.examples
 
-    def must_separate(self, mixtures: range) -> bool:
+    def must_separate(self, mixtures: Iterable[int]) -> bool:
         return any(k not in self.estimates or self.needs_example(k) for k in mixtures)
 
 

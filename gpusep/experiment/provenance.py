@@ -22,7 +22,8 @@ TAKEN = {*RESERVED, *SCENE_OPTIONS, *built_in_metrics()}
 def recipe_of(cell: Cell, asked_at: float = 0) -> Recipe:
     parts = {"scene": _scene_part(cell), **_speech_part(cell), "method": _method_part(cell)}
     metrics = {metric.name: _stored_metric(metric, asked_at) for metric in cell.metrics}
-    listing = digest(cell.scene.listing(), cell.pool and cell.pool.listing)
+    names = cell.scene.listing()
+    listing = digest(digest(names) if names else "", cell.pool and cell.pool.listing)
     return Recipe(parts=parts, metrics=metrics, mixtures=cell.mixtures, asked_at=asked_at, listing=listing)
 
 
@@ -59,18 +60,21 @@ def read_by_metric(metric: Metric) -> dict[str, str]:
 def read_for_mixtures(cell: Cell, files: set[Path]) -> dict[str, dict[str, str]]:
     """The digest of each audio file, under its path from the scene's or the speech's folder."""
     roots = _audio_folders(cell)
-    read: dict[str, dict[str, str]] = {kind: {} for kind in roots}
+    read: dict[str, dict[str, str]] = {kind: {} for kind, _ in roots}
     for file in files:
-        kind = next(kind for kind, root in roots.items() if file.is_relative_to(root))
-        read[kind][spelling(file, roots[kind])] = input_digest(file)
+        kind, prefix = next((at for at, root in roots.items() if file.is_relative_to(root)), ("speech", ""))
+        read[kind][prefix + spelling(file, roots[kind, prefix])] = input_digest(file)
     return read
 
 
 def changed_files(cell: Cell, kind: str, stored: Part) -> dict[str, str]:
     """Today's digest of each file of a part that is no longer what it was."""
     if kind != "method":
-        root = _audio_folders(cell).get(kind, Path())
-        return _changed(stored, {key: root / key for key in stored.files})
+        roots = {prefix: root for (of, prefix), root in _audio_folders(cell).items() if of == kind}
+        prefixes = {key: max(filter(key.startswith, roots), default="") for key in stored.files}
+        return _changed(
+            stored, {key: roots.get(p, Path()) / key.removeprefix(p) for key, p in prefixes.items()}
+        )
     code, named = method_code(cell), named_files(cell)
     paths = {key: code.opened.path(key) if code else Path(key) for key in stored.files}
     return _changed(stored, paths | named)
@@ -86,9 +90,10 @@ def _changed(stored: Origin, paths: dict[str, Path]) -> dict[str, str]:
     return {key: found for key, found in now.items() if stored.files.get(key) != found}
 
 
-def _audio_folders(cell: Cell) -> dict[str, Path]:
-    folders = {"scene": cell.scene.folder(), "speech": cell.pool and cell.pool.folder}
-    return {kind: folder for kind, folder in folders.items() if folder}
+def _audio_folders(cell: Cell) -> dict[tuple[str, str], Path]:
+    """By their part, and by what goes before the names of their files."""
+    of_speech = {("speech", ""): cell.pool.folder} if cell.pool else {}
+    return {("scene", prefix): folder for prefix, folder in cell.scene.folders().items()} | of_speech
 
 
 def _scene_part(cell: Cell) -> Part:
@@ -100,7 +105,7 @@ def _scene_part(cell: Cell) -> Part:
         identity=cell.departures["scene"] | {k: v for k, v in run.items() if v != first[k]} | contents,
         columns=_columns({"scene": scene.name, **scene.values(), **run}),
         first_defaults=_columns(_first_defaults(scene) | {name: first[name] for name in run}),
-        locations=list(scene.locations),
+        locations=list(scene.locations()),
         versions={scene.name: str(scene.version)} | contents,
     )
 
@@ -115,7 +120,7 @@ def _speech_part(cell: Cell) -> dict[str, Part]:
         identity=cell.departures["speech"] | contents,
         columns=_columns({"speech": speech.label, "synthetic": speech.name == "demo", **options}),
         first_defaults=_columns(_first_defaults(speech)),
-        locations=["speech_path", *(name for name in speech.locations if name in options)],
+        locations=["speech_path", *(name for name in speech.locations() if name in options)],
         versions={"speech": str(speech.version)} | contents,
     )
     return {"speech": part}
@@ -163,13 +168,13 @@ def _stored_metric(metric: Metric, asked_at: float) -> StoredMetric:
 
 def _first_defaults(options: Options) -> dict[str, Any]:
     first = options.defaults() | options.first_defaults
-    return {k: v for k, v in first.items() if v is not None and k not in options.locations}
+    return {k: v for k, v in first.items() if v is not None and k not in options.locations()}
 
 
 def _columns(values: dict[str, Any]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, list):
-            return "[" + ",".join(f"{v:g}" if isinstance(v, float) else str(v) for v in value) + "]"
+            return "[" + ",".join(f"{v:g}" if isinstance(v, float) else str(plain(v)) for v in value) + "]"
         return str(value) if isinstance(value, dict) else value
 
     return {name: plain(as_data(value)) for name, value in values.items()}

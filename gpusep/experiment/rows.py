@@ -21,7 +21,7 @@ from gpusep.store.columns import RAISED, SILENT_OUTPUT, STAND_IN, WHY_MISSING
 FACT_TYPES = pa.schema(
     [(name, pa.string()) for name in ("talker", "utterance", "layout")]
     + [(name, pa.float64()) for name in ("angle", "rt60_measured")]
-)
+)  # which every table has
 Columns = dict[str, Any]  # one value for all rows, or a value for each
 
 
@@ -60,7 +60,7 @@ class Rows:
         )
         status = np.full(self.shape, "ok", object)
         for item, mixture in enumerate(self.batch.indices):
-            if mixture < job.cell.run.verify and (found := disagreement(match, item)):
+            if mixture < job.cell.run.verify and (found := self._disagreement(match, item)):
                 status[item], errors.reshape(self.shape)[item] = "failed", found
         columns |= {"status": status.ravel(), "error": [error or None for error in errors]}
         return self._table(job, stage, columns | more)
@@ -78,6 +78,10 @@ class Rows:
     def stand_ins_of_users(self, job: Job, match: Match) -> Columns:
         """Apart from the others, because a user's code never runs in the background."""
         return self._for_silence([metric for metric in job.metrics if metric.code], match)
+
+    def _disagreement(self, match: Match, item: int) -> str | None:
+        checks = self.batch.room_checks
+        return disagreement(match, item) or (checks[item]() if checks else None)
 
     def _for_silence(self, metrics: list[Metric], match: Match) -> Columns:
         if not metrics or not (no_output := _host(match.silent_estimate)).any():
@@ -99,7 +103,9 @@ class Rows:
     @cached_property
     def _facts(self) -> pa.Table:
         mixture, source = np.meshgrid(self.batch.indices, range(self.shape[1]), indexing="ij")
-        facts = pa.Table.from_pylist(self.batch.facts, FACT_TYPES)
+        values = {name: value for row in self.batch.facts for name, value in row.items()}
+        more = [(name, pa.scalar(values[name]).type) for name in values if name not in FACT_TYPES.names]
+        facts = pa.Table.from_pylist(self.batch.facts, pa.schema([*FACT_TYPES, *more]))
         return facts.add_column(0, "source", [source.ravel()]).add_column(0, "mixture", [mixture.ravel()])
 
 

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from gpusep.errors import one_line
 from gpusep.experiment.background import BackgroundWorker
-from gpusep.experiment.batches import batch_size, batches
+from gpusep.experiment.batches import batch_size, in_spans
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.evaluate import Evaluation
 from gpusep.experiment.failures import FailureLog
@@ -66,15 +66,18 @@ def _run_shards(jobs: list[Job], writer: ShardWriter, advance: Callable[[int], o
             del outcome  # it holds every stage's estimates
             advance(len(batch.indices))
             heap.release_if_grown()
-        worker.do(partial(writer.end_batch, batch.indices, batch.files, size))
+        worker.do(partial(writer.files.update, batch.files))
 
     with computing(), reusing_memory(), closing(writer):
         while shards:
             try:
                 with closing(BackgroundWorker(device)) as worker:
-                    for batch in batches(cell, list(shards), size):
-                        work_through(batch, worker)
+                    for span, some in in_spans(cell, list(shards), size):
+                        for batch in some:
+                            work_through(batch, worker)
+                        worker.do(partial(writer.end_span, span, size))
             except torch.OutOfMemoryError:
+                writer.drop_span()
                 if (size := min(size, len(shards[0])) // 2) == 0:
                     raise
 

@@ -45,9 +45,9 @@ class FilesRead:
 
 @dataclass
 class Draft:
-    """The finished batches of the shards that are to be written next."""
+    """The finished spans of the shards that are to be written next."""
 
-    batches: list[range] = field(default_factory=list)
+    spans: list[range] = field(default_factory=list)
     rows: dict[Job, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
     read: dict[Job, FilesRead] = field(default_factory=lambda: defaultdict(FilesRead))
     audio: FilesRead = field(default_factory=FilesRead)
@@ -59,28 +59,35 @@ class ShardWriter:
     def __init__(
         self, folder: ResultFolder, shards: deque[range], on_rows: Callable[[Job, pa.Table], object]
     ) -> None:
-        """``shards`` is the work that is left. Each finished batch is taken off its front."""
+        """``shards`` is the work that is left. Each finished span is taken off its front."""
         self.folder, self.shards, self.on_rows = folder, shards, on_rows
         self.in_hand: dict[Job, tuple[list[pa.Table], FilesRead]] = {}
+        self.files: set[Path] = set()  # that the span in hand was mixed from
         self.draft, self.batch_size = Draft(), 0
 
     def collect(self, job: Job, outcome: Outcome, read: FilesRead) -> None:
-        self.in_hand[job] = [rows() for rows in outcome.rows], read
-        for rows in self.in_hand[job][0]:
+        tables, (earlier, read_earlier) = [rows() for rows in outcome.rows], self.in_hand.get(job, ([], read))
+        self.in_hand[job] = earlier + tables, read_earlier | read
+        for rows in tables:
             self.on_rows(job, rows)
         for mixture, example in outcome.examples.items():
             write_example(self._path(job, array_name("example", mixture, self.draft.token)), example)
         for mixture, arrays in outcome.estimates.items():
             write_arrays(self._path(job, array_name("estimates", mixture, self.draft.token)), arrays)
 
-    def end_batch(self, mixtures: range, files: set[Path], batch_size: int) -> None:
-        """Only now do its rows count: a batch that is cut short is done again."""
+    def drop_span(self) -> None:
+        self.in_hand.clear()
+        self.files.clear()
+
+    def end_span(self, mixtures: range, batch_size: int) -> None:
+        """Only now do its rows count: a span that is cut short is done again."""
         draft, self.batch_size = self.draft, batch_size
-        draft.audio |= FilesRead(read_for_mixtures(next(iter(self.in_hand)).cell, files))
+        draft.audio |= FilesRead(read_for_mixtures(next(iter(self.in_hand)).cell, self.files))
         draft.read |= {job: draft.read[job] | read for job, (_, read) in self.in_hand.items()}
-        draft.batches.append(mixtures)
+        draft.spans.append(mixtures)
         for job, (rows, _) in self.in_hand.items():
             draft.rows[job] += rows
+        self.drop_span()
         rest = self.shards[0] = range(mixtures.stop, self.shards[0].stop)
         if not rest or time.monotonic() - draft.begun > SAVE_SECONDS:
             self.close()
@@ -97,7 +104,7 @@ class ShardWriter:
             recipe = job.recipe.having_read(read.by_part, read.by_metric)
             environment = {"versions": _versions(), "threads": torch.get_num_threads()}
             environment |= {"device": rows["device"][0].as_py(), "batch_size": self.batch_size}
-            name = shard_name(range(draft.batches[0].start, draft.batches[-1].stop), draft.token)
+            name = shard_name(range(draft.spans[0].start, draft.spans[-1].stop), draft.token)
             write_shard(Shard(self._path(job, name), rows, recipe, job.cell.run.verify, environment))
 
     def _path(self, job: Job, name: str) -> Path:

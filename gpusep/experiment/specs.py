@@ -20,10 +20,10 @@ from gpusep.metrics.declaration import Metric
 from gpusep.metrics.user import metric_from
 from gpusep.options import Options, RecordingSetup
 from gpusep.runtime.devices import choose_device
-from gpusep.scenes.pool import Pool
-from gpusep.scenes.registry import SCENES
+from gpusep.scenes.kinds import SCENES
 from gpusep.scenes.scene import Scene
-from gpusep.scenes.speech import SPEECH, Demo, Speech
+from gpusep.scenes.speech.corpora import SPEECH, Demo, Speech
+from gpusep.scenes.speech.pool import Pool
 from gpusep.store.columns import RESERVED, SCENE_OPTIONS
 
 Spec = Mapping[str, Any]
@@ -83,9 +83,13 @@ def _cell(
     run = RunOptions(**{name: value for name, value in own.items() if name not in GROUPS})
     own |= {f"{group}.{name}": value for group in GROUPS for name, value in given[group].items()}
 
-    scene, speech = (settle(kinds[group].build(given[group])) for group in ("scene", "speech"))
+    speech, ignored = settle(kinds["speech"].build(given["speech"])), dict[str, str]()
+    if speech.options.excerpts == "utterances":
+        for name in given["scene"].keys() & {"duration", "overlap"}:
+            if as_data(given["scene"].pop(name)) != as_data(kinds["scene"].defaults()[name]):
+                ignored[f"scene.{name}"] = "whole utterances decide it"
+    scene = settle(kinds["scene"].build(given["scene"]))
     setup, method = _setup(scene.options, run.reference), Pipeline.build(kinds["method"], given["method"])
-    ignored: dict[str, str] = {}
     if not scene.options.uses_speech:
         unused = ["seed"] * bool(run.seed) + ["speech"] * (speech.options != Demo())
         run, ignored = replace(run, seed=0), dict.fromkeys(unused, "scene=files is mixed already")
@@ -160,7 +164,7 @@ def _unknown_key(key: str, known: Iterable[str]) -> InputError:
 
 def _check(cell: Cell) -> None:
     choose_device(cell.run.device)
-    cell.method.check_length(cell.scene.setup(), cell.scene.longest())
+    cell.method.check_length(cell.scene.setup(), cell.longest)
     names = [metric.name for metric in cell.metrics]
     if not names or len(set(names)) < len(names) or set(names) & {*RESERVED, *SCENE_OPTIONS}:
         raise InputError(f"metrics must have names of their own, unlike any other column; got {names}")

@@ -24,6 +24,14 @@ class NoHeaderError(InputError):
     """The file is not the table that was looked for."""
 
 
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    return UNSEEN.sub(
+        "", str(from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best() or "")
+    )
+
+
 def read_rows(
     path: Path, columns: tuple[str, ...], is_a_row_a_line: bool = False
 ) -> dict[int, dict[str, str]]:
@@ -31,10 +39,7 @@ def read_rows(
 
     The header is the first row that names them all, in any letter case and with any separator.
     """
-    if not path.is_file():
-        raise InputError(f"there is no file {path}")
-    text = str(from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best() or "")
-    text = UNSEEN.sub("", text)
+    text = read_text(path)
     # With the wrong separator, a stray quote can make one cell of the whole file.
     lines = io.StringIO(_as_a_name(text), newline=None)
     headers = "".join(line for line in lines if all(column in line for column in columns))

@@ -31,6 +31,7 @@ class MixtureBatch:
     sources: int
     spectra: Tensor | None = None  # given where mixing was done bin by bin
     images: Tensor | None = None  # (batch, source, channel, sample), given to oracles alone
+    mic_positions: Tensor | None = None  # (batch, channel, 3) in metres, where they are known
     names: Sequence[tuple[str, ...]] = ()  # what each mixture's files may be called
     history: Hashable = None  # what has been done to the waveform
     cache: StepCache = field(default_factory=StepCache)

@@ -18,8 +18,9 @@ from gpusep.methods.base import Method, Stage
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.registry import method_class, method_classes
+from gpusep.options import RecordingSetup
 
-GIVEN = ("sample_rate", "sources")  # arguments that come from the scene
+GIVEN = ("sample_rate", "sources", "mic_positions")  # arguments that come from the scene
 REQUIRED = inspect.Parameter.empty
 MOST_INSTANCES = 4  # of a class, kept from batch to batch
 
@@ -70,6 +71,19 @@ class UserMethod(Method):
     def values(self) -> dict[str, Any]:
         return self.arguments
 
+    def resolve(self, setup: RecordingSetup) -> Self:
+        target = self.code.target
+        if isinstance(target, type):
+            if _accepted(target, {"mic_positions": None}):
+                raise InputError(
+                    f"mic_positions can differ between mixtures: ask for it in {self.name}'s call"
+                )
+            target = getattr(target, "forward", target.__call__)
+        needs = any(p.name == "mic_positions" and p.default is REQUIRED for p in _parameters(target))
+        if needs and not setup.has_positions:
+            raise InputError(f"{self.name} asks for mic_positions, which are not known here")
+        return super().resolve(setup)
+
     def defaulting(self, **defaults: Any) -> Self:
         """Of what other methods take from the setup, it gets the spacing alone."""
         unset = self.arguments.get("spacing", 0) is None
@@ -88,12 +102,20 @@ class UserMethod(Method):
         with self.code.running(self.named_files().values()):
             if isinstance(target, type):
                 target, arguments = self._instance(**_accepted(target, known)), {}
+            told = (
+                {}
+                if mixture.mic_positions is None
+                else _accepted(target, {"mic_positions": mixture.mic_positions.clone()})
+            )
             with self.code.ready(target, recordings.device) as function:
                 separate = partial(function, **arguments | _accepted(target, known))
                 if isinstance(target, nn.Module) or getattr(target, "gpusep_batched", False):
-                    estimate = self._checked(separate(recordings), (len(recordings), *expected))
+                    estimate = self._checked(separate(recordings, **told), (len(recordings), *expected))
                 else:
-                    outputs = map(separate, recordings.double().cpu().numpy())
+                    outputs = (
+                        separate(x, **{name: v[item].double().cpu().numpy() for name, v in told.items()})
+                        for item, x in enumerate(recordings.double().cpu().numpy())
+                    )
                     estimate = torch.stack([self._checked(output, expected) for output in outputs])
         yield Stage("output", (estimate.to(recordings.device) / mixture.level).float())
 
@@ -122,5 +144,5 @@ def _parameters(target: Any) -> list[inspect.Parameter]:
     return [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def _accepted(target: Any, known: dict[str, int]) -> dict[str, int]:
+def _accepted(target: Any, known: dict[str, Any]) -> dict[str, Any]:
     return {p.name: known[p.name] for p in _parameters(target) if p.name in known}

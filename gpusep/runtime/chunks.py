@@ -20,13 +20,17 @@ def gpu_chunk_bytes(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).total_memory // GPU_SHARE
 
 
+def room_on(device: torch.device) -> int:
+    """The bytes that it should work on at once."""
+    return gpu_chunk_bytes(device) if device.type == "cuda" else CACHE_BYTES
+
+
 def in_chunks(
     function: Callable[..., Tensors], *tensors: Tensor, item_bytes: int, room: int = CACHE_BYTES
 ) -> Tensors:
     """``function`` over the first axis, in parts that fit a CPU's cache or a share of a GPU's memory."""
     count, device = len(tensors[0]), tensors[0].device
-    if device.type == "cuda":
-        room = room * gpu_chunk_bytes(device) // CACHE_BYTES
+    room = room * room_on(device) // CACHE_BYTES
     chunks = math.ceil(count / max(1, room // item_bytes))
     if chunks <= 1:
         return function(*tensors)

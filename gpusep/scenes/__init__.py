@@ -1,1 +1,1 @@
-"""What is mixed: pools of speech, rooms, microphone arrays and existing data sets."""
+"""What is mixed: speech, geometry, acoustics, activity and noise; and sets that are mixed already."""

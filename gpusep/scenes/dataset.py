@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +11,12 @@ import torch
 
 from gpusep.errors import InputError
 from gpusep.io import audio
-from gpusep.io.files import absolute, digest
+from gpusep.io.files import absolute
 from gpusep.options import DERIVED, RecordingSetup, SampleRate, Sources, Spacing
 from gpusep.scenes.dataset_layouts import Clip, clips_in
-from gpusep.scenes.scene import Batch, Mics, Scene, SceneInputs
-from gpusep.scenes.talkers import in_mixture_name
+from gpusep.scenes.recording import Mics
+from gpusep.scenes.scene import Batch, Scene, SceneInputs, alike
+from gpusep.scenes.speech.talkers import in_mixture_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,13 +24,15 @@ class Dataset(Scene):
     name = "files"
     version = 2
     uses_speech = False
-    locations = ("path",)
 
     path: str | None = None
     sources: Sources = DERIVED
     mics: Mics = DERIVED
     sample_rate: SampleRate = DERIVED
     spacing: Spacing | None = None
+
+    def locations(self) -> tuple[str, ...]:
+        return ("path",)
 
     def resolve(self) -> Self:
         if self.path is None:
@@ -50,9 +52,11 @@ class Dataset(Scene):
                     )
             if header.channels < (self.mics or 0):
                 raise InputError(f"scene.mics={self.mics}, but {file} has fewer channels")
-        return scene.defaulting(
+        resolved = scene.defaulting(
             sources=scene._clips[0].sources, mics=usual.channels, sample_rate=usual.sample_rate
         )
+        vars(resolved)["_found"] = scene._found  # a large set takes seconds to list
+        return resolved
 
     def setup(self) -> RecordingSetup:
         return RecordingSetup(self.sample_rate, self.mics, self.sources, self.spacing)
@@ -67,11 +71,11 @@ class Dataset(Scene):
     def count(self, wanted: int | None) -> int:
         return len(self._clips[:wanted])
 
-    def listing(self) -> str:
-        return digest([clip.name for clip in self._clips])
+    def listing(self) -> list[str]:
+        return [clip.name for clip in self._clips]
 
-    def folder(self) -> Path:
-        return self._found[0]
+    def folders(self) -> dict[str, Path]:
+        return {"": self._found[0]}
 
     def input_files(self) -> list[Path]:
         return [file for clip in self._clips for file in clip.files("image")]
@@ -82,17 +86,17 @@ class Dataset(Scene):
         return tuple(dict.fromkeys((clip.name, stem, *super().clip_names(mixture))))
 
     def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
-        """Only clips of one length share a batch: padding would change their scores."""
-        runs = (list(run) for _, run in groupby(indices, key=lambda k: self._headers[self._clips[k].mixture]))
-        return [self._load_alike(inputs, range(run[0], run[-1] + 1)) for run in runs]
+        groups = alike(indices, lambda k: self._headers[self._clips[k].mixture])
+        return [self._load_alike(inputs, some) for some in groups]
 
-    def _load_alike(self, inputs: SceneInputs, indices: range) -> Callable[[], Batch]:
+    def _load_alike(self, inputs: SceneInputs, indices: list[int]) -> Callable[[], Batch]:
         clips = [self._clips[k] for k in indices]
         signals = torch.from_numpy(np.array([self._read(clip, inputs.reference) for clip in clips]))
         return lambda: Batch(
             indices,
             signals[:, 0].to(inputs.device),
-            signals[:, 1:].to(inputs.device),
+            references := signals[:, 1:].to(inputs.device),
+            references,
             [{"utterance": clip.name, "talker": talker} for clip in clips for talker in _talkers(clip)],
             {file for clip in clips for file in clip.files(inputs.reference)},
         )

@@ -1,21 +1,25 @@
 """What every scene is, and the batches of mixtures that it makes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gpusep.dsp.stft import Stft
 from gpusep.io.files import digest, sampled_digest
-from gpusep.options import MAX_CHANNELS, Options, Range, RecordingSetup
-from gpusep.scenes.pool import Pool
+from gpusep.options import Options, RecordingSetup
+from gpusep.scenes.acoustics.space import Layout
+from gpusep.scenes.speech.pool import Pool
 
-Mics = Annotated[int, Range(1, MAX_CHANNELS)]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,23 +38,31 @@ class SceneInputs:
 
 @dataclass(frozen=True)
 class Batch:
-    indices: range
+    """Mixtures of one length."""
+
+    indices: Sequence[int]
     mixture: Tensor  # (batch, mic, sample)
     images: Tensor  # (batch, source, mic, sample): each talker alone, as each microphone hears it
+    references: Tensor  # the same, of the kind that is scored against
     facts: list[dict[str, Any]]  # talker, layout and so on, for each mixture and source in turn
     files: set[Path]
     noise: Tensor | None = None
+    mic_positions: Tensor | None = None  # (batch, mic, 3), in the array's own frame
+    layouts: Sequence[Layout] = ()
+    # Each says how its mixture's room differs from another simulator's, if it does.
+    room_checks: Sequence[Callable[[], str | None]] = ()
+
+    def numbered_facts(self) -> list[dict[str, Any]]:
+        rows = product(self.indices, range(self.images.shape[1]))
+        return [{"mixture": k, "source": n, **row} for (k, n), row in zip(rows, self.facts, strict=True)]
 
     def alone(self, item: int) -> "Batch":
         one, sources = slice(item, item + 1), self.images.shape[1]
-        return Batch(
-            self.indices[one],
-            self.mixture[one],
-            self.images[one],
-            self.facts[item * sources : (item + 1) * sources],
-            self.files,
-            None if self.noise is None else self.noise[one],
-        )
+        each: dict[str, Any] = {
+            name: x if x is None else x[one] for name, x in vars(self).items() if name != "files"
+        }
+        each["facts"] = self.facts[item * sources : (item + 1) * sources]
+        return Batch(**each, files=self.files)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,44 +82,56 @@ class Scene(Options, ABC):
 
     @abstractmethod
     def longest(self) -> int:
-        """Samples in the longest mixture."""
+        """Samples in the longest mixture, unless whole utterances decide that."""
+
+    @abstractmethod
+    def references(self) -> dict[str, int]:
+        """The kinds that it has, and at how many of its microphones."""
 
     @abstractmethod
     def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
         """Does the host's work for these mixtures; each call returned mixes a batch on the device."""
 
-    def references(self) -> dict[str, int]:
-        """The kinds that it has, and at how many of its microphones."""
-        return dict.fromkeys(("image", "early"), self.setup().channels)
+    @abstractmethod
+    def folders(self) -> dict[str, Path]:
+        """Where the files of its own lie, by what goes before their names in a recipe."""
+
+    @abstractmethod
+    def input_files(self) -> list[Path]:
+        """The files of its own that it may read, in the order that it draws them from."""
+
+    @abstractmethod
+    def listing(self) -> list[str]:
+        """The names of the clips or positions in those files."""
+
+    @cached_property
+    def contents(self) -> str | None:
+        """A name for those files that does not depend on where they lie."""
+        files, names = self.input_files(), self.listing()
+        shared = [names] if len(files) < len(names) else []  # the positions of one SOFA file
+        return digest([(file.name, sampled_digest(file)) for file in files], *shared) if files else None
 
     def clip_names(self, mixture: int) -> tuple[str, ...]:
         """What files that are made from a mixture may be called. The last is its number."""
         return (f"{mixture:06d}",)
 
-    def folder(self) -> Path | None:
-        """Where the files of its own lie."""
-        return None
-
     def count(self, wanted: int | None) -> int:
         return wanted or 50
 
-    def listing(self) -> str:
-        """Changes when the scene's folder gains or loses files."""
-        return ""
-
-    def input_files(self) -> list[Path]:
-        """The files of its own that it may read, in the order that it draws them from."""
-        return []
-
-    @cached_property
-    def contents(self) -> str | None:
-        """A name for those files that does not depend on where they lie."""
-        files = self.input_files()
-        return digest([(file.name, sampled_digest(file)) for file in files]) if files else None
+    def check(self, inputs: SceneInputs, mixtures: int) -> None:
+        """Raises if so many mixtures cannot be made, where only trying some can tell."""
 
     def mixed_per_bin(self, batch: Batch, stft: Stft) -> Tensor | None:
         """The mixtures' spectra, in a scene that mixes bin by bin."""
         return None
 
-    def prepare(self, seed: int, indices: range) -> None:
-        """Host work that may be done ahead, and that may still find the scene impossible."""
+    def floor_plan(self, batch: Batch, item: int) -> dict[str, np.ndarray]:
+        return {}
+
+
+def alike(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Only clips of one length share a batch: padding would change their scores."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

@@ -1,6 +1,6 @@
 """The few mixtures of each cell whose audio and masks are kept, for the report and for listeners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -19,6 +19,8 @@ class Example:
     references: np.ndarray  # (source, sample)
     estimates: dict[str, np.ndarray]  # by stage, in the order of the references
     masks: dict[str, np.ndarray]  # by stage, (source, freq, frame), thinned out for drawing
+    # Of a simulated room, in metres: its size, mics, the talkers' paths (point, source, 3), and noise.
+    floor_plan: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def write_example(path: Path, example: Example) -> None:
@@ -28,6 +30,7 @@ def write_example(path: Path, example: Example) -> None:
     stored = {name: signal.clip(-6e4, 6e4).astype(np.float16) for name, signal in arrays.items()}
     for stage, mask in example.masks.items():
         stored[f"mask.{stage}"] = (255 * mask.clip(0, 1)).astype(np.uint8)
+    stored |= {f"plan.{name}": points for name, points in example.floor_plan.items()}
     write_arrays(path, stored | {"sample_rate": np.array(example.sample_rate)})
 
 
@@ -42,7 +45,7 @@ def read_example(path: Path) -> Example | None:
 
     masks = {stage: mask / 255 for stage, mask in named("mask.").items()}
     rate = int(arrays["sample_rate"])
-    return Example(rate, arrays["mixture"], arrays["references"], named("estimate."), masks)
+    return Example(rate, arrays["mixture"], arrays["references"], named("estimate."), masks, named("plan."))
 
 
 def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:

@@ -102,8 +102,14 @@ def _table(editions: list[Edition]) -> pd.DataFrame:
     rows = _with_reasons(rows)
 
     described = option_columns(editions)
-    for parts in described.values():
-        parts["method"] = {f"method_{k}" if k in measures else k: v for k, v in parts["method"].items()}
+    taken = {
+        *measures,
+        *(k for parts in described.values() for kind in ("scene", "speech") for k in parts.get(kind, ())),
+    }
+    for (
+        parts
+    ) in described.values():  # a method's option may be older than the score or scene option of its name
+        parts["method"] = {f"method_{k}" if k in taken else k: v for k, v in parts["method"].items()}
     options = [{k: v for part in parts.values() for k, v in part.items()} for parts in described.values()]
     names = dict.fromkeys(name for values in options for name in values)
     columns = {name: _nullable([values.get(name) for values in options]) for name in names}

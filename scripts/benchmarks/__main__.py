@@ -4,11 +4,14 @@ import argparse
 import warnings
 from pathlib import Path
 
-from scripts.benchmarks import commands, scale, scores, separators, sweeps
+from scripts.benchmarks import commands, rooms, scale, scores, separators, sweeps
 from scripts.benchmarks.page import publish
 
 PARTS = {
     "study": sweeps.whole_study,
+    "array-study": rooms.array_study,
+    "rooms": rooms.rooms,
+    "mixtures": rooms.training_sets,
     "baselines": separators.baselines,
     "sizes": separators.sizes,
     "ebs": separators.ebs,
@@ -24,7 +27,7 @@ PARTS = {
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-parser.add_argument("data", type=Path, help="holds speech/, rooms/surrey_a/ and rooms/surrey_b/")
+parser.add_argument("data", type=Path, help="holds speech/, noise/, rooms/surrey_a/ and rooms/surrey_b/")
 parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="part", help=", ".join(PARTS))
 arguments = parser.parse_args()
 warnings.simplefilter("ignore", FutureWarning)

@@ -10,7 +10,7 @@ import numpy as np
 
 import gpusep
 from gpusep.io import audio
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Room
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import RATE, held_out
 from scripts.benchmarks.timing import race

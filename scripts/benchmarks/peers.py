@@ -69,6 +69,19 @@ def ssspy_fdica(X: np.ndarray, iterations: int) -> np.ndarray:
     return projection_back(separate(whiten(X), n_iter=iterations), X)
 
 
+@in_numpy
+def pca_auxiva(X: np.ndarray, iterations: int) -> np.ndarray:
+    """pyroomacoustics' AuxIVA on two principal components, as ours takes them; quicker than its OverIVA."""
+    bins = X.transpose(1, 0, 2)
+    values, vectors = np.linalg.eigh(bins @ bins.conj().swapaxes(1, 2))
+    Z = (vectors[..., -2:] / np.sqrt(values[:, None, -2:])).conj().swapaxes(1, 2) @ bins
+    start = (vectors[..., :2, -2:] * np.sqrt(values[:, None, -2:])).astype(Z.dtype)
+    Y = pra.bss.auxiva(
+        np.ascontiguousarray(Z.transpose(2, 0, 1)), n_iter=iterations, proj_back=False, W0=start
+    )
+    return (Y * pra.bss.projection_back(Y, X[0].T).conj()).T
+
+
 AUXIVA = {
     "torchiva": of_torchiva(torchiva.models.LaplaceModel),
     "pyroomacoustics": of_pyroomacoustics(pra.bss.auxiva),

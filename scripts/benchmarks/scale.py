@@ -9,7 +9,7 @@ import pandas as pd
 import gpusep
 from gpusep.analysis.stats.design import Design
 from gpusep.io import audio
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Room
 from gpusep.store.columns import Roles
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import held_out

@@ -14,7 +14,7 @@ import gpusep
 from gpusep.bss.wpe import wpe_stft
 from gpusep.metrics.bss_eval import si_sdr
 from gpusep.metrics.stoi import intelligibility
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Room
 from scripts.benchmarks import peers
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import RATE, held_out

@@ -10,9 +10,7 @@ from torch import Tensor
 
 import gpusep
 from gpusep.bss.delays import estimate_delays
-from gpusep.scenes.anechoic import Anechoic
-from gpusep.scenes.measured import Measured
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Anechoic, Measured, Room
 from gpusep.scenes.scene import Batch, Scene
 from scripts.benchmarks import peers
 from scripts.benchmarks.page import Rows

@@ -11,26 +11,24 @@ from mir_eval.separation import bss_eval_sources
 from scipy.signal import fftconvolve
 
 import gpusep
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Room
 from scripts.benchmarks import peers
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import RATE
 from scripts.benchmarks.timing import command, race
-from tests.material import pool
+from tests.material import responses, sample
 
 STUDY, LOOPED = 2000, 60
 
 
 def whole_study(data: Path) -> Rows:
     """The loop is linear in the mixtures, so it is timed on the first few, with no start-up."""
-    speech, responses = (
-        pool(data / "speech"),
-        Room(rt60=0.2, sample_rate=RATE).resolve().layout(0, 0).responses,
-    )
-    dry = [np.array([e.signal for e in speech.draw(0, k, 2, 5 * RATE, RATE)]) for k in range(LOOPED)]
+    scene = Room(rt60=0.2, sample_rate=RATE)
+    h, turns = responses(scene), (sample(scene, k, speech=data / "speech").turns for k in range(LOOPED))
+    dry = [np.array([excerpt.signal for excerpt in one.excerpts]) for one in turns]
 
     def one(s: np.ndarray) -> float:
-        images = fftconvolve(s[:, None], responses, axes=-1)[..., : 5 * RATE]
+        images = fftconvolve(s[:, None], h, axes=-1)[..., : 5 * RATE]
         (y,) = peers.AUXIVA["pyroomacoustics"](torch.from_numpy(images.sum(0))[None], 2048, 30)
         return bss_eval_sources(images[:, 0].astype(float), y.numpy().astype(float))[0].mean()
 

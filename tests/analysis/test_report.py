@@ -14,7 +14,7 @@ import gpusep
 from gpusep.analysis.listening.ratings import read_ratings
 from gpusep.cli.main import run_command
 from gpusep.io import audio
-from gpusep.scenes.speech import Demo
+from gpusep.scenes.speech.corpora import Demo
 from gpusep.store.folder import ResultFolder
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> $\\frac{ & 50%_#"

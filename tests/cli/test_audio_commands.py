@@ -8,8 +8,7 @@ import soundfile
 
 import gpusep
 from gpusep.io import audio
-from gpusep.scenes.anechoic import Anechoic
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Anechoic, Room
 from tests.material import agreement_db, mixtures
 
 

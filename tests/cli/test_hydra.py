@@ -147,7 +147,7 @@ def test_glob_chooses_among_a_group(cells):
         "oracle_ibm",
         "oracle_wiener",
     ]
-    assert len(cells("-m scene=glob(*,exclude=[files,measured]) method=auxiva")) == 5
+    assert len(cells("-m scene=glob(*,exclude=[files,measured]) method=auxiva")) == 8
 
 
 def test_hydras_own_reports_are_shown(cli):

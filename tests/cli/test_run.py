@@ -6,7 +6,7 @@ import torch
 
 import gpusep
 from gpusep.cli.configs import CONF
-from gpusep.scenes.speech import Demo
+from gpusep.scenes.speech.corpora import Demo
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,28 @@ from gpusep.scenes.speech import Demo
         ("scene.rt60=0.1,0.2", ["add -m"]),
         ("-m scene.rt60=0.1, 0.2", ["key=value"]),
         ("scene.rt60=0.002", ["no absorption"]),
-        ("scene.rt60=4", ["order", "limit"]),
+        ("scene.rt60=5 scene.size=[1,2,2] scene.distance=0.3", ["order", "limit"]),
+        ("scene.rt60=[0.5,0.2]", ["scene.rt60", "[low,high]"]),
+        ("scene.rt60=[0.2,500]", ["scene.rt60", "100 ms is 0.1"]),
+        ("scene.rt60=[0.002,0.3]", ["no absorption", "0.002"]),
+        ("scene=whamr scene.rt60=[0.1,0.3]", ["Sabine", "[10.0, 10.0, 4.0]", "absorption=fitted"]),
+        ("scene.distance=[1,6]", ["6 m away do not fit"]),
+        ("scene.size=[[2,10],[2,10],3]", ["do not fit", "[2.0, 2.0, 3.0]"]),
+        ("scene.talker_height=[1,2.9]", ["do not fit", "ceiling"]),
+        ("scene=spatial_wsj scene.min_gap=5", ["scene.min_gap"]),
+        ("scene.array=cirlce", ["did you mean circle"]),
+        ("scene.array=[[0,0],[0,0,1]]", ["[x,y,z]"]),
+        ("scene.use_mics=[0,2]", ["scene.use_mics", "0 to 1"]),
+        ("scene.absorption=[0.2,0.5]", ["one for each", "only rt60 has a range"]),
+        ("scene.absorption=0", ["would ring"]),
+        ("scene.air_absorption=true", ["scene.simulator=pyroomacoustics"]),
+        ("scene.simulator=pyroomacoustics scene.materials=brickwrok", ["did you mean brickwork"]),
+        ("scene.simulator=pyroomacoustics scene.rt60=2", ["limit of 150"]),
+        ("scene.noise=babble", ["scene.noise_db"]),
+        ("scene.noise=bable scene.noise_db=0", ["babble or a folder"]),
+        ("scene.noise=babble scene.noise_db=0 scene.sources=6 speech.split=dev", ["more talkers"]),
+        ("scene=anechoic scene.noise=babble scene.noise_db=0 scene.noise_field=point", ["simulated room"]),
+        ("scene=close_pair scene.noise=diffuse scene.noise_db=0", ["omnidirectional"]),
         ("scene.duration=1e6", ["scene.duration", "600"]),
         ("scene.duration=600 scene.sample_rate=192000", ["limit"]),
         ("scene.mics=100", ["scene.mics", "16"]),
@@ -91,7 +112,7 @@ def test_a_users_own_experiment_is_found(cli):
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/loud.yaml").write_text("# @package _global_\nscene:\n  noise_db: 3\n")
     assert "noise_db: 3.0" in cli("run --config-dir mine experiment=loud --cfg job").ok()
-    Path("mine/experiment/loud.yaml").write_text("# @package _global_\nscene:\n  noise: 3\n")
+    Path("mine/experiment/loud.yaml").write_text("# @package _global_\nscene:\n  noise_dB: 3\n")
     cli("run --config-dir mine experiment=loud").refused("did you mean scene.noise_db")
 
 

@@ -182,8 +182,8 @@ def test_an_input_that_changes_during_the_run_is_not_mixed_in(sweep, monkeypatch
     from gpusep.experiment.shard_writer import ShardWriter
 
     write({"m.py": USE.format("float(open('a.txt').read())"), "a.txt": "0.1"})
-    end_batch = ShardWriter.end_batch
-    monkeypatch.setattr(ShardWriter, "end_batch", lambda *given: (end_batch(*given), write({"a.txt": "0.9"})))
+    end_span = ShardWriter.end_span
+    monkeypatch.setattr(ShardWriter, "end_span", lambda *given: (end_span(*given), write({"a.txt": "0.9"})))
     sweep("method=m.py:separate batch_size=1").failed("a.txt changed while it was in use")
     assert results()["mixture"].unique() == [0]
 

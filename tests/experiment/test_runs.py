@@ -16,7 +16,7 @@ from gpusep.methods.ica_and_masks.joint_diag import JointDiag
 from gpusep.methods.iva.auxiva import AuxIva
 from gpusep.metrics import bss_eval
 from gpusep.runtime import memory
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Room
 from gpusep.store import shard as store
 
 KEYS = ["cell", "mixture", "stage", "source"]

@@ -20,8 +20,9 @@ from gpusep.methods.registry import method_classes
 from gpusep.metrics.registry import built_in_metrics
 from gpusep.metrics.scorer import Match, Truth
 from gpusep.options import RecordingSetup
-from gpusep.scenes.registry import SCENES
-from gpusep.scenes.speech import SPEECH, Speech
+from gpusep.scenes.draws import Draws
+from gpusep.scenes.kinds import SCENES
+from gpusep.scenes.speech.corpora import SPEECH, Speech
 from gpusep.testing import SAMPLE_RATE, SPACING, example_images
 from tests.material import mixtures, pool
 
@@ -37,7 +38,14 @@ METHOD_VARIANTS = {
     "unprocessed": [{"wpe": True}],
 }
 SCENE_VARIANTS = {
-    "room": [{}, {"layouts": 2, "noise_db": -10}, {"pickup": "directional"}, {"pickup": "differential"}],
+    "room": [
+        {},
+        {"layouts": 2, "noise_db": -10},
+        {"pickup": "directional"},
+        {"pickup": "differential"},
+        {"array": "sphere", "mics": 4, "noise": "diffuse", "noise_db": -5, "talker_pattern": "cardioid"},
+        {"speed": 1, "noise": "babble", "noise_db": -5, "noise_field": "point"},
+    ],
     "anechoic": [{}, {"pickup": "directional", "angle_step": 30}],
 }
 
@@ -73,8 +81,8 @@ def of_metric(name):
 
 
 def of_scene(name, options):
-    batch = mixtures(SCENES[name](duration=0.5, **options), 2, early=True)
-    return {name: SCENES[name].version, "speech": Speech.version}, sketch(batch.mixture, batch.images)
+    batch = mixtures(SCENES[name](duration=0.5, **options), 2, reference="early")
+    return {name: SCENES[name].version, "speech": Speech.version}, sketch(batch.mixture, batch.references)
 
 
 def of_files(name):
@@ -85,11 +93,11 @@ def of_files(name):
             audio.write(Path(folder, part, "a.wav"), signal, 12_000)
         batch = mixtures(SCENES[name](path=folder, sample_rate=8000), 1)
     speech = {"speech": Speech.version} if SCENES[name].uses_speech else {}
-    return {name: SCENES[name].version, **speech}, sketch(batch.mixture, batch.images)
+    return {name: SCENES[name].version, **speech}, sketch(batch.mixture, batch.references)
 
 
 def of_speech():
-    excerpts = [excerpt for k in range(3) for excerpt in pool().draw(0, k, 2, 30_000, 10_000)]
+    excerpts = [excerpt for k in range(3) for excerpt in pool().excerpts(Draws(0, k), 2, 30_000, 10_000)]
     return {"speech": Speech.version}, sketch(*(excerpt.signal for excerpt in excerpts))
 
 
@@ -103,7 +111,7 @@ for name in built_in_metrics():
     CASES[f"metric {name}"] = partial(of_metric, name)
 for name, kind in SCENES.items():
     for options in SCENE_VARIANTS.get(name, [{}]):
-        made = partial(of_files, name) if kind.locations else partial(of_scene, name, options)
+        made = partial(of_files, name) if "path" in kind.names() else partial(of_scene, name, options)
         CASES[f"scene {name} {options or ''}".strip()] = made
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.signal import correlate
 
 from gpusep.io import audio
-from gpusep.scenes.speech import Demo, Speech
+from gpusep.scenes.speech.corpora import Demo, Speech
 from tests.material import agreement_db
 
 RATE = 16_000

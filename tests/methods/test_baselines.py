@@ -9,8 +9,7 @@ from gpusep import api
 from gpusep.bss.iterative_projection import iterative_projection
 from gpusep.bss.wpe import wpe
 from gpusep.dsp.stft import Stft
-from gpusep.scenes.anechoic import Anechoic
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Anechoic, Room
 from tests.material import agreement_db, mixtures
 
 STFT = Stft(1024, 1024, 256)

@@ -15,8 +15,7 @@ from gpusep.dsp.stft import Stft
 from gpusep.methods.anechoic.ebs import energetic_bins
 from gpusep.methods.registry import method_class
 from gpusep.methods.spectral import WantedOutputs
-from gpusep.scenes.anechoic import Anechoic
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Anechoic, Room
 from tests.material import mixtures
 
 RIVALS = ["fdica", "vica", "fastica", "jade", "sobi"]

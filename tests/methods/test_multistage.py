@@ -10,8 +10,7 @@ from gpusep.methods.ica_and_masks.joint_diag import JointDiag
 from gpusep.methods.ica_and_masks.multistage import Multistage
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import RecordingSetup
-from gpusep.scenes.anechoic import Anechoic
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Anechoic, Room
 from tests.material import agreement_db, mixtures
 from tests.oracles import multistage as oracle
 

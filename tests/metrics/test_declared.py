@@ -75,9 +75,9 @@ def test_a_metric_that_sometimes_raises_is_said_once_and_tried_again_on_request(
 def test_each_distinct_failure_is_said_when_it_first_happens(sweep, monkeypatch, capsys):
     from gpusep.experiment.shard_writer import ShardWriter
 
-    said, end_batch = [], ShardWriter.end_batch
+    said, end_span = [], ShardWriter.end_span
     monkeypatch.setattr(
-        ShardWriter, "end_batch", lambda *a: (said.append(capsys.readouterr().err), end_batch(*a))
+        ShardWriter, "end_span", lambda *a: (said.append(capsys.readouterr().err), end_span(*a))
     )
     sweep("method=my.py:picky mixtures=8 batch_size=1").failed("8 mixture(s) failed")
     firsts = gpusep.load_results("out").drop_duplicates("error").set_index("mixture")["error"]

@@ -15,7 +15,7 @@ from mir_eval.separation import bss_eval_sources
 import gpusep
 from gpusep.dsp.alignment import find_delays
 from gpusep.io import audio
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Room
 from tests.material import mixtures
 
 RATE = 16_000

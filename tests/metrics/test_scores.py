@@ -16,7 +16,7 @@ import gpusep
 from gpusep.dsp.stft import mask_stft
 from gpusep.metrics.registry import built_in_metrics
 from gpusep.metrics.scorer import Match, Truth
-from gpusep.scenes.anechoic import Anechoic
+from gpusep.scenes.kinds import Anechoic
 from tests.material import mixtures
 from tests.oracles import multistage as oracle
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpusep.scenes.speech import CmuArctic, Demo, LibriSpeech, Speech
+from gpusep.scenes.speech.corpora import CmuArctic, Demo, LibriSpeech, Speech
 
 
 def talkers(folder, files=(), **options):

@@ -7,12 +7,12 @@ import pytest
 
 import gpusep
 from gpusep.io import audio
-from gpusep.scenes.room import Room
+from gpusep.scenes.kinds import Room
 from tests.material import mixtures
 
 RATE = 8000
 SCENE = Room(sample_rate=RATE, duration=1, sources=4, mics=2, rt60=0.2)
-IMAGES, EARLY = (mixtures(SCENE, 2, early=early).images.numpy() for early in (False, True))
+IMAGES, EARLY = (mixtures(SCENE, 2, reference=kind).references.numpy() for kind in ("image", "early"))
 NOISE = 0.03 * np.random.default_rng(0).standard_normal((2, RATE), np.float32)
 LIBRI, WSJ = (
     ["19-198-0001_27-123-0002", "84-1-0000_19-2-0003"],

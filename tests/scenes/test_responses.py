@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import gpusep
 from gpusep.io import audio
-from gpusep.scenes.decay import measure_rt60
-from gpusep.scenes.measured import Measured
-from tests.material import mixtures
+from gpusep.scenes.acoustics.decay import measure_rt60
+from gpusep.scenes.kinds import Measured
+from tests.material import mixtures, sample
 
 RATE = 16_000
 
@@ -71,7 +71,7 @@ def test_two_of_surreys_rooms_in_one_folder_are_refused(tmp_path):
 def test_one_angle_at_two_distances_is_two_positions(tmp_path):
     for folder in ("1m", "2m"):
         audio.write(tmp_path / folder / "azimuth_30.wav", decaying(0.1, 0.1), RATE)
-    assert set(Measured(path=tmp_path).resolve().layout(0, 0).names) == {"1m/azimuth_30", "2m/azimuth_30"}
+    assert set(sample(Measured(path=tmp_path)).layout.names) == {"1m/azimuth_30", "2m/azimuth_30"}
 
 
 @pytest.mark.parametrize(

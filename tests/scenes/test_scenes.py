@@ -1,63 +1,25 @@
-from dataclasses import replace
-
 import numpy as np
-import pyroomacoustics as pra
 import pytest
 import torch
 from scipy.signal import fftconvolve, lfilter
 
 from gpusep.dsp.stft import Stft
 from gpusep.io import audio
-from gpusep.io.files import cache_folder
-from gpusep.scenes import shoebox
-from gpusep.scenes.anechoic import Anechoic
-from gpusep.scenes.measured import Measured
-from gpusep.scenes.registry import SCENES
-from gpusep.scenes.room import Room
-from gpusep.scenes.speech import SPEECH
-from gpusep.store.columns import SCENE_OPTIONS
-from tests.material import agreement_db, mixtures, pool
+from gpusep.scenes.kinds import SCENES, Anechoic, Measured, Room
+from gpusep.scenes.speech.corpora import SPEECH
+from gpusep.store.columns import DRAWN, FACTS, SCENE_OPTIONS
+from tests.material import agreement_db, mixtures, responses, sample
 
 
 def dry(scene, mixture=0):
-    return np.array(
-        [e.signal for e in pool().draw(0, mixture, scene.sources, scene.longest(), scene.sample_rate)]
-    )
-
-
-def schroeder_t30(response, rate):
-    decay = 10 * np.log10(np.cumsum(response[::-1].astype(float) ** 2)[::-1] + 1e-300)
-    (fitted,) = np.nonzero((decay < decay[0] - 5) & (decay > decay[0] - 35))
-    return -60 / np.polyfit(fitted / rate, decay[fitted], 1)[0]
-
-
-@pytest.mark.parametrize("rt60", [0.04, 0.06, 0.1, 0.4, 1.0])
-def test_rooms_ring_as_long_as_asked(rt60):
-    layout = Room(rt60=rt60).resolve().layout(0, 0)
-    assert layout.rt60 == pytest.approx(rt60, rel=0.1)
-    assert np.mean([schroeder_t30(h, 10_000) for paths in layout.responses for h in paths]) == pytest.approx(
-        rt60, rel=0.1
-    )
-    assert pra.constants.get("rir_hpf_enable")
-
-
-def test_responses_are_cached_and_a_damaged_cache_is_rebuilt(monkeypatch, tmp_path):
-    monkeypatch.setenv("GPUSEP_CACHE", str(tmp_path))
-    room, _ = Room(rt60=0.07).resolve().placed(0, 0)
-    uncached = shoebox.responses.__wrapped__
-    first, _ = uncached(room)
-    (file,) = (cache_folder() / "rooms").iterdir()
-    file.write_bytes(file.read_bytes()[:500])
-    assert np.array_equal(uncached(room)[0], first)
-    monkeypatch.setattr(shoebox, "_simulate", None)
-    assert np.array_equal(uncached(room)[0], first)
+    return np.array([excerpt.signal for excerpt in sample(scene, mixture).turns.excerpts])
 
 
 def test_mixing_is_convolution_plus_noise_at_its_level():
     scene = Room(duration=1, layouts=2, noise_db=-20, mics=3).resolve()
     batch = mixtures(scene, 3)
     for k in range(3):
-        images = fftconvolve(dry(scene, k)[:, None], scene.layout(0, k).responses, axes=-1)[..., :10_000]
+        images = fftconvolve(dry(scene, k)[:, None], responses(scene, k), axes=-1)[..., :10_000]
         assert agreement_db(images, batch.images[k]) > 100
         assert agreement_db(images.sum(0), batch.mixture[k]) == pytest.approx(20, abs=0.2)
     assert abs(np.corrcoef(batch.noise[0])[0, 1]) < 0.05
@@ -82,8 +44,9 @@ def test_mixture_k_is_the_same_in_every_scene_and_its_talkers_differ():
 
 
 def test_random_layouts_keep_their_promises():
-    scene = Room(layouts=200, spacing=0.1, max_spacing=0.5).resolve()
-    rooms, angles = zip(*(scene.placed(0, number) for number in range(200)), strict=True)
+    scene = Room(duration=0.1, layouts=200, spacing=0.1, max_spacing=0.5).resolve()
+    rooms = [sample(scene, number).layout.placed for number in range(200)]
+    angles = [room.angles for room in rooms]
     spacings = [np.linalg.norm(np.subtract(*room.mics)) for room in rooms]
     assert 0.1 <= min(spacings) < 0.12 and 0.48 < max(spacings) <= 0.5
     assert np.abs(np.diff(angles)).min() >= 30
@@ -100,7 +63,8 @@ def test_anechoic_paths_are_exact_fractional_delays():
     assert (
         30
         < agreement_db(
-            stft.forward(batch.mixture), replace(scene, mixing="per_bin").mixed_per_bin(batch, stft)
+            stft.forward(batch.mixture),
+            Anechoic(**scene.values() | {"mixing": "per_bin"}).mixed_per_bin(batch, stft),
         )
         < 60
     )
@@ -125,20 +89,20 @@ def test_the_differential_front_end_is_pedersens_two_filters():
 
 def test_early_references_end_50_ms_after_the_direct_sound():
     scene = Room(rt60=0.3, duration=1).resolve()
-    early, full, h = (mixtures(scene, 1, early=True), mixtures(scene, 1), scene.layout(0, 0).responses[0, 0])
+    early, full, h = (mixtures(scene, 1, reference="early"), mixtures(scene, 1), responses(scene)[0, 0])
     assert torch.equal(early.mixture, full.mixture)
     assert (
         agreement_db(
-            fftconvolve(dry(scene)[0], h[: np.abs(h).argmax() + 500])[:10_000], early.images[0, 0, 0]
+            fftconvolve(dry(scene)[0], h[: np.abs(h).argmax() + 500])[:10_000], early.references[0, 0, 0]
         )
         > 60
     )
 
 
 def test_measured_responses_are_used_at_any_rate(tmp_path):
-    layout = Room(sample_rate=16_000, rt60=0.15).resolve().layout(0, 0)
+    h = responses(Room(sample_rate=16_000, rt60=0.15))
     for rate in (16_000, 48_000):
-        for name, response in zip(("azimuth_-30", "azimuth_+45"), layout.responses, strict=True):
+        for name, response in zip(("azimuth_-30", "azimuth_+45"), h, strict=True):
             audio.write(
                 tmp_path / str(rate) / f"{name}.wav",
                 audio.resample(response, 16_000, rate) * 16_000 / rate,
@@ -148,7 +112,7 @@ def test_measured_responses_are_used_at_any_rate(tmp_path):
     assert agreement_db(native.images, other.images) > 30
     assert {fact["angle"] for fact in native.facts} == {-30, 45}
     assert native.facts[0]["rt60_measured"] == pytest.approx(0.15, rel=0.1)
-    audio.write(tmp_path / "16000" / "mono.wav", layout.responses[0, :1], 16_000)
+    audio.write(tmp_path / "16000" / "mono.wav", h[0, :1], 16_000)
     with pytest.raises(ValueError, match=r"mono\.wav has 1"):
         Measured(path=tmp_path / "16000").resolve()
 
@@ -157,3 +121,8 @@ def test_the_table_knows_every_option_that_changes_a_mixture():
     assert {name for kind in (*SCENES.values(), *SPEECH.values()) for name in kind.names()} <= set(
         SCENE_OPTIONS
     )
+
+
+def test_the_table_knows_every_fact():
+    scene = Room(duration=0.1, speed=1, talker_pattern="cardioid", level_db=1, noise_db=0)
+    assert set(mixtures(scene, 1).facts[0]) <= {*FACTS, *DRAWN}

@@ -6,8 +6,9 @@ import pytest
 import soundfile
 
 from gpusep.io import audio
-from gpusep.scenes.pool import Pool
-from gpusep.scenes.speech import CmuArctic, Demo, LibriSpeech, Speech
+from gpusep.scenes.draws import Draws
+from gpusep.scenes.speech.corpora import CmuArctic, Demo, LibriSpeech, Speech
+from gpusep.scenes.speech.pool import Pool
 from tests.material import agreement_db
 
 VOICES = sorted(Demo().folder().glob("*.ogg"))
@@ -24,7 +25,7 @@ def talkers(folder, **options):
 
 
 def excerpt(folder, seconds=2, mixture=0):
-    return Pool(Speech(path=str(folder))).draw(0, mixture, 1, round(seconds * 8000), 8000)[0]
+    return Pool(Speech(path=str(folder))).excerpts(Draws(0, mixture), 1, round(seconds * 8000), 8000)[0]
 
 
 def test_the_demo_voices_are_small_and_half_of_them_high():

@@ -9,7 +9,7 @@ import pytest
 
 import gpusep
 from gpusep.experiment import shard_writer
-from gpusep.scenes.speech import Demo
+from gpusep.scenes.speech.corpora import Demo
 
 METHOD = """
 import numpy as np

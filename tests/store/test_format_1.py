@@ -13,7 +13,8 @@ import pytest
 
 import gpusep
 from gpusep.io import audio
-from gpusep.scenes.speech import Demo
+from gpusep.scenes.kinds import Room
+from gpusep.scenes.speech.corpora import Demo
 
 KEPT = Path(__file__).with_name("format1")
 KEYS = ["cell", "mixture", "stage", "source"]
@@ -26,6 +27,12 @@ FIRST = f"{RUN} method=auxiva,multistage method.iterations=10 examples=1 metrics
 def old(cli):
     shutil.copytree(KEPT, ".", dirs_exist_ok=True)
     shutil.copytree(Demo().folder(), "speech", ignore=shutil.ignore_patterns("*[3-6].ogg"))
+
+
+@pytest.fixture
+def same_rooms(monkeypatch):
+    """As if the room had not had a new version since, so that its rows can be reused."""
+    monkeypatch.setattr(Room, "version", 1)
 
 
 def assert_whole(cli, without=(), rows=THEN):
@@ -50,7 +57,7 @@ def test_it_opens_whole_and_unchanged(old, cli):
     assert "method.leak=0.9" in Path("out/report.html").read_text()
 
 
-def test_a_run_into_it_reuses_its_rows_and_adds_to_them(old, cli):
+def test_a_run_into_it_reuses_its_rows_and_adds_to_them(old, same_rooms, cli):
     assert "0 computed" in cli(FIRST).ok()
     assert "4 computed" in cli(f"{FIRST} mixtures=6").ok()
     assert "12 computed" in cli(f"{FIRST} mixtures=6 metrics=[sar]").ok()
@@ -63,7 +70,21 @@ def test_a_run_into_it_reuses_its_rows_and_adds_to_them(old, cli):
     }
 
 
-def test_new_cells_pair_with_its_cells_although_the_speech_has_moved(old, cli):
+def test_rows_of_the_earlier_simulator_stay_apart_until_they_are_renewed(old, cli):
+    cli(f"{RUN} method=unprocessed metrics=[sdr]").ok()
+    assert (
+        gpusep.compare(gpusep.load_results("out"), "sdr")
+        .query("between == 'method' and b == 'unprocessed'")
+        .empty
+    )
+    assert_whole(cli, without=["scene"])
+    assert "8 computed" in cli(FIRST).ok()
+    now = THEN[KEYS].merge(gpusep.load_results("out"))
+    assert set(now["scene"].str[:5]) == {"room", "room@"}
+    np.testing.assert_allclose(now["sdr"], THEN["sdr"], atol=0.3)
+
+
+def test_new_cells_pair_with_its_cells_although_the_speech_has_moved(old, same_rooms, cli):
     cli(f"{RUN} speech.path=speech method=unprocessed metrics=[sdr]").ok()
     tests = gpusep.compare(gpusep.load_results("out"), "sdr")
     assert tests.query("b == 'unprocessed'")["a"].tolist() == ["auxiva", "blend"]
@@ -71,14 +92,14 @@ def test_new_cells_pair_with_its_cells_although_the_speech_has_moved(old, cli):
     assert_whole(cli, without=["speech_path"])
 
 
-def test_its_cells_do_not_pair_with_other_speech(old, cli):
+def test_its_cells_do_not_pair_with_other_speech(old, same_rooms, cli):
     Path("speech/low1.ogg").write_bytes(Path("speech/high1.ogg").read_bytes())
     assert "8 computed" in cli(f"{RUN} speech.path=speech method=auxiva,unprocessed metrics=[sdr]").ok()
     assert len(gpusep.compare(gpusep.load_results("out"), "sdr").query("b == 'unprocessed'")) == 1
     assert_whole(cli, without=["speech"])
 
 
-def test_a_users_rows_are_renewed_since_their_imports_were_not_watched(old, cli):
+def test_a_users_rows_are_renewed_since_their_imports_were_not_watched(old, same_rooms, cli):
     line = f"{RUN} speech.path=speech method=mine.py:blend method.leak=0.9 metrics=[sdr,mine.py:peak_error]"
     ended = cli(line)
     assert "4 computed" in ended.out
@@ -88,7 +109,7 @@ def test_a_users_rows_are_renewed_since_their_imports_were_not_watched(old, cli)
     assert len(table) == len(THEN)
 
 
-def test_a_copy_of_it_merges_with_the_same_cells_of_today(old, cli):
+def test_a_copy_of_it_merges_with_the_same_cells_of_today(old, same_rooms, cli):
     cli(f"{FIRST} mixtures=5 out=today").ok()
     shutil.copytree("today/cells", "out/cells", dirs_exist_ok=True)
     assert len(gpusep.load_results("out")) == len(THEN) + 4 * 2

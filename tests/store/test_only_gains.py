@@ -17,9 +17,9 @@ from gpusep.methods.iva.auxiva import AuxIva
 from gpusep.methods.registry import method_classes
 from gpusep.metrics import bss_eval
 from gpusep.metrics.registry import built_in_metrics
-from gpusep.scenes.registry import SCENES
-from gpusep.scenes.room import Room
-from gpusep.scenes.speech import Demo
+from gpusep.options import Options
+from gpusep.scenes.kinds import SCENES, Room
+from gpusep.scenes.speech.corpora import Demo
 
 KEYS = ["cell", "mixture", "stage", "source"]
 
@@ -148,7 +148,7 @@ def test_a_version_renews_the_cells_that_use_it_and_no_others(sweep, monkeypatch
     sweep(line).ok()
     monkeypatch.setattr(AuxIva, "version", 2)
     assert "6 computed" in sweep(line).ok()
-    monkeypatch.setattr(Room, "version", 2)
+    monkeypatch.setattr(Room, "version", Room.version + 1)
     assert "9 computed" in sweep(line).ok()
     assert results()["cell"].nunique() == 3
 
@@ -183,17 +183,21 @@ def test_new_options_with_defaults_leave_cells_and_rows_as_they_were(sweep, monk
             return method.defaulting(lead=method.nfft // 2)
 
     @dataclass(frozen=True, kw_only=True)
+    class Weather(Options):
+        humidity: float = 1.0
+
+    @dataclass(frozen=True, init=False)
     class GrownRoom(Room):
-        overlap: float = 1.0
+        weather: Weather
 
     monkeypatch.setitem(method_classes(), "auxiva", GrownAuxIva)
     monkeypatch.setitem(SCENES, "room", GrownRoom)
     sweep("method=unprocessed").ok()
     tests = gpusep.compare(results(), "sdr")
-    assert tests["between"].tolist() == ["method"] and "overlap" not in tests
+    assert tests["between"].tolist() == ["method"] and "humidity" not in tests
     assert "0 computed" in sweep("method.nfft=512").ok()
     assert_still_there(before, results())
-    assert "6 computed" in sweep("method.nfft=512 scene.overlap=0.5,1 method.update=iss").ok()
+    assert "6 computed" in sweep("method.nfft=512 scene.humidity=0.5,1 method.update=iss").ok()
 
 
 def test_a_changed_default_is_another_cell_and_the_first_is_still_found(sweep, monkeypatch):

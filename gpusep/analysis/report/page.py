@@ -17,6 +17,7 @@ from gpusep.analysis.pages import data_uri, write_page
 from gpusep.analysis.papers import paper_figures
 from gpusep.analysis.report.figures import sweep_figures
 from gpusep.analysis.report.findings import cautions, findings
+from gpusep.analysis.report.floor_plans import floor_plans
 from gpusep.analysis.report.gallery import gallery
 from gpusep.analysis.report.tables import report_tables
 from gpusep.analysis.stats.anova import repeated_measures_anova
@@ -71,6 +72,7 @@ def write_report(folder: ResultFolder, gathered: Gathered, metric: str | None = 
         drawings = [
             *sweep_figures(design, metric),
             *paper_figures(design, gathered.examples),
+            *floor_plans(design, gathered.examples),
             *examples.drawings,
         ]
         figures = [(drawing, _saved(drawing, folder.path / "figures")) for drawing in drawings]

@@ -11,8 +11,8 @@ from gpusep.io import audio
 from gpusep.io.files import absolute, cache_folder
 from gpusep.io.locks import holding
 from gpusep.options import Options
-from gpusep.scenes.manifests import from_manifest, manifest_of
-from gpusep.scenes.talkers import from_layout
+from gpusep.scenes.speech.manifests import from_manifest, manifest_of
+from gpusep.scenes.speech.talkers import from_layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,11 +22,14 @@ class Speech(Options):
     group = "speech"
     name: ClassVar[str] = "folder"
     version: ClassVar[int] = 1  # raised whenever the same files give other excerpts
-    locations = ("path", "manifest", "subset", "voices")
 
     path: str | None = None
     manifest: str | None = None
     split: Literal["all", "dev", "test"] = "all"
+    excerpts: Literal["fill", "utterances"] = "fill"
+
+    def locations(self) -> tuple[str, ...]:
+        return "path", "manifest", "subset", "voices"
 
     def resolve(self) -> "Speech":
         return replace(self, path=absolute(self.path), manifest=absolute(self.manifest))
@@ -40,11 +43,13 @@ class Speech(Options):
             raise InputError("speech=folder needs speech.path=DIR")
         return Path(self.path) if self.path else Path(str(self.manifest)).parent
 
+    def manifest_and_files(self) -> tuple[Path | None, list[Path]]:
+        files = audio.find(self.folder())
+        return Path(self.manifest) if self.manifest else manifest_of(self.folder(), files), files
+
     def talker_of(self) -> dict[Path, str]:
-        folder = self.folder()
-        files = audio.find(folder)
-        manifest = Path(self.manifest) if self.manifest else manifest_of(folder, files)
-        return from_manifest(manifest, folder, files) if manifest else from_layout(files)
+        manifest, files = self.manifest_and_files()
+        return from_manifest(manifest, self.folder(), files) if manifest else from_layout(files)
 
     def talkers(self, talker_of: dict[Path, str] | None = None) -> dict[str, list[Path]]:
         """Each talker's files. Talkers alternate between `dev` and `test` in order of name."""
@@ -65,7 +70,7 @@ class Demo(Speech):
         return Speech(**self.values()).resolve() if self.path or self.manifest else self
 
     def folder(self) -> Path:
-        return Path(__file__).with_name("demo_voices")
+        return Path(__file__).parents[1] / "demo_voices"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +86,9 @@ class Corpus(Speech):
 
     def folder(self) -> Path:
         return Path(self.path) if self.path else cache_folder()
+
+    def manifest_and_files(self) -> tuple[None, list[Path]]:
+        return None, []
 
     def fetched(self, part: str, place: str, archive: str) -> Path:
         """The folder of one part. It and its archive are given from the corpus's root."""

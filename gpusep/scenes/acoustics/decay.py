@@ -1,11 +1,11 @@
 """The reverberation time of a measured response, which sooner or later sinks into noise."""
 
 import numpy as np
+import torch
 
-from gpusep.scenes.shoebox import measure_t30
+from gpusep.scenes.acoustics.reverberation import FIT_DB, measure_t30
 
 BLOCK_SECONDS = 0.01
-FIT_DB = (-5, -35)
 LEAST_FIT_DB = -20  # a decay that meets the noise above this has no reverberation time
 CLEAR_OF_NOISE = 4  # in power
 
@@ -24,7 +24,7 @@ def _rt60(response: np.ndarray, sample_rate: int) -> float:
     (sunk,) = np.nonzero(levels[peak:] < 1.5 * noise)
     end = (peak + sunk[0]) * block if len(sunk) else len(power)
     if end > 0.7 * len(power):  # it is still decaying where the file ends
-        return measure_t30(response, sample_rate)
+        return float(measure_t30(torch.from_numpy(response), sample_rate))
 
     rt60, hidden = np.nan, 0.0
     for _ in range(3):  # the energy that the noise hides follows from the slope, and the slope from it

@@ -10,7 +10,10 @@ import numpy as np
 from gpusep.errors import InputError
 from gpusep.io import audio
 from gpusep.io.files import content_digest, digest, sampled_digest
-from gpusep.scenes.speech import Speech
+from gpusep.scenes.draws import Draws
+from gpusep.scenes.recording import MAX_SECONDS
+from gpusep.scenes.speech.corpora import Speech
+from gpusep.scenes.speech.transcripts import Transcript, Transcripts
 
 PIECE_SECONDS = 30  # a long recording is read a piece at a time
 FRAME_SECONDS = 0.02
@@ -18,19 +21,24 @@ HANGOVER_FRAMES = 8  # kept on each side of speech, so that pauses shrink to 0.3
 SPEECH_RANGE_DB = 35
 LEVEL = 0.05  # root mean square of every excerpt
 
-TALKERS, EXCERPT, NOISE, LAYOUT = range(4)
-
-
-def stream(seed: int, purpose: int, *index: int) -> np.random.Generator:
-    """Random numbers of its own for each draw, so that no setting shifts another's."""
-    return np.random.default_rng([seed, purpose, *index])
-
 
 @dataclass(frozen=True)
 class Piece:
     path: Path
     start: int
-    length: int
+    length: int | None
+
+    def loudest_channel(self) -> tuple[np.ndarray, int]:
+        """With no offset and a power of 1, and its sample rate. Of silence, no samples."""
+        channels, rate = audio.read(self.path, self.start, self.length)
+        if (
+            channels.shape[-1] < round(FRAME_SECONDS * rate)
+            or not (spread := channels.std(-1, dtype=float)).any()
+        ):
+            return np.zeros(0), rate
+        # Averaging channels could cancel the voice. Of two that only rounding tells apart, the first.
+        signal = channels[(spread > spread.max() * (1 - 1e-5)).argmax()].astype(float)
+        return (signal - signal.mean()) / spread.max(), rate
 
 
 @dataclass(frozen=True)
@@ -38,22 +46,38 @@ class Excerpt:
     talker: str
     files: list[Path]
     signal: np.ndarray
+    transcript: Transcript | None = None
+
+    def said(self) -> dict[str, str]:
+        return {"transcript": self.transcript.text} if self.transcript else {}
+
+    def files_read(self) -> list[Path]:
+        return [*self.files, *([self.transcript.file] if self.transcript else [])]
 
 
 class Pool:
     """The talkers of a speech source. Only headers are read until an excerpt is asked for."""
 
     def __init__(self, speech: Speech) -> None:
-        self.folder = speech.folder()
+        self.folder, self.split = speech.folder(), speech.split
+        self.has_whole_utterances, self.transcripts = speech.excerpts == "utterances", Transcripts(speech)
         self.pieces: dict[str, list[Piece]] = {}
         self.seconds: dict[str, float] = {}
         self.talker_of = speech.talker_of()  # of every split
         self.files = speech.talkers(self.talker_of)
         headers = audio.inspect_all([file for files in self.files.values() for file in files])
         for talker, files in self.files.items():
-            self.pieces[talker] = [piece for file in files for piece in _cut(file, headers[file])]
+            self.pieces[talker] = [piece for file in files for piece in pieces_of(file, headers[file])]
             self.seconds[talker] = sum(headers[file].length / headers[file].sample_rate for file in files)
         self.talkers = list(self.pieces)
+        longest = max(
+            headers, key=lambda file: headers[file].length / headers[file].sample_rate, default=None
+        )
+        self.longest_seconds = headers[longest].length / headers[longest].sample_rate if longest else 0
+        if self.has_whole_utterances and self.longest_seconds > MAX_SECONDS:
+            raise InputError(
+                f"speech.excerpts=utterances takes files of up to {MAX_SECONDS} s: {longest} is longer"
+            )
         self.listing = digest(
             [(t, p.path.name, p.length) for t, pieces in self.pieces.items() for p in pieces]
         )
@@ -63,12 +87,25 @@ class Pool:
         """A name for this speech that does not depend on where it lies."""
         return digest([(t, file.name, sampled_digest(file)) for file, t in sorted(self.talker_of.items())])
 
-    def draw(self, seed: int, mixture: int, sources: int, length: int, rate: int) -> list[Excerpt]:
-        chosen = stream(seed, TALKERS, mixture).permutation(len(self.talkers))[:sources]
-        return [
-            self._excerpt(self.talkers[talker], stream(seed, EXCERPT, mixture, n), length, rate)
-            for n, talker in enumerate(chosen)
-        ]
+    def excerpts(self, draws: Draws, sources: int, length: int, rate: int, after: int = 0) -> list[Excerpt]:
+        """Of a mixture's talkers, or of those who come ``after`` so many of them."""
+        chosen = enumerate(self._in_turn(draws)[after : after + sources], after)
+        return [self._excerpt(self.talkers[k], draws.stream("excerpt", n), length, rate) for n, k in chosen]
+
+    def utterances(self, draws: Draws, sources: int, rate: int) -> list[Excerpt]:
+        """One whole file from each of the same talkers."""
+        chosen = enumerate(self._in_turn(draws)[:sources])
+        return [self._utterance(self.talkers[k], draws.stream("excerpt", n), rate) for n, k in chosen]
+
+    def _in_turn(self, draws: Draws) -> np.ndarray:
+        return draws.stream("talkers").permutation(len(self.talkers))
+
+    def _utterance(self, talker: str, random: np.random.Generator, rate: int) -> Excerpt:
+        files = self.files[talker]
+        for file in (files[index] for index in random.permutation(len(files))):
+            if len(signal := _whole(file, content_digest(file), rate)):
+                return Excerpt(talker, [file], signal, self.transcripts.of(file))
+        raise InputError(f"talker {talker} has only silence, as in {files[0]}")
 
     def _excerpt(self, talker: str, random: np.random.Generator, length: int, rate: int) -> Excerpt:
         pieces, offset = self.pieces[talker], random.random()
@@ -91,26 +128,36 @@ class Pool:
                 break
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         excerpt = joined[int(offset * spare) :][:length]
-        level = np.sqrt(np.square(excerpt).mean()) or 1
-        return Excerpt(talker, list(dict.fromkeys(files)), excerpt * np.float32(LEVEL / level))
+        return Excerpt(talker, list(dict.fromkeys(files)), at_usual_level(excerpt))
 
 
-def _cut(path: Path, header: audio.Header) -> list[Piece]:
+def at_usual_level(signal: np.ndarray) -> np.ndarray:
+    return signal * np.float32(LEVEL / (np.sqrt(np.square(signal).mean()) or 1))
+
+
+def pieces_of(path: Path, header: audio.Header) -> list[Piece]:
     count = -(-header.length // (PIECE_SECONDS * header.sample_rate))
     length = header.length // count
     return [Piece(path, part * length, length) for part in range(count)]
 
 
 @lru_cache(maxsize=128)
+def _whole(path: Path, contents: str, rate: int) -> np.ndarray:
+    signal, native_rate = Piece(path, 0, None).loudest_channel()
+    return (
+        at_usual_level(audio.resample(signal.astype(np.float32), native_rate, rate))
+        if len(signal)
+        else signal
+    )
+
+
+@lru_cache(maxsize=128)
 def _speech_in(piece: Piece, contents: str, rate: int) -> tuple[np.ndarray, bool]:
     """A piece with its silences cut and its level set, and whether that level varies as speech's."""
-    channels, native_rate = audio.read(piece.path, piece.start, piece.length)
+    signal, native_rate = piece.loudest_channel()
+    if not len(signal):
+        return signal, False
     size = round(FRAME_SECONDS * native_rate)
-    if channels.shape[-1] < size or not (spread := channels.std(-1, dtype=float)).any():
-        return channels[0, :0], False
-    # Averaging channels could cancel the voice. Of two that only rounding tells apart, the first.
-    signal = channels[(spread > spread.max() * (1 - 1e-5)).argmax()].astype(float)
-    signal = (signal - signal.mean()) / spread.max()
     frames = signal[: len(signal) // size * size].reshape(-1, size)
     level = 10 * np.log10(frames.var(-1) + 1e-20)
     floor, top = np.percentile(level, 5), level.max()

@@ -1,11 +1,14 @@
-"""Tables that name each file's talker: a user's own, or Common Voice's."""
+"""Tables that name each file's talker, and perhaps its text: a user's own, or Common Voice's."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from gpusep.errors import InputError
 from gpusep.io.spreadsheet import NoHeaderError, folded, read_rows
 
 COLUMNS, COMMON_VOICE_COLUMNS = ("file", "talker"), ("path", "client_id")
+TEXT_COLUMNS = ("text", "transcript", "sentence")
 OWN_NAMES = ("talkers.csv", "manifest.csv")
 
 
@@ -24,37 +27,52 @@ def manifest_of(folder: Path, files: list[Path]) -> Path | None:
 
 
 def from_manifest(manifest: Path, folder: Path, files: list[Path]) -> dict[Path, str]:
-    by_spelling: dict[str, list[Path]] = {}
-    for file in files:
-        for spelling in {str(file), file.relative_to(folder).as_posix(), file.name}:
-            by_spelling.setdefault(_plain(spelling), []).append(file)
-
     talker_of: dict[Path, str] = {}
     first_spelling: dict[str, str] = {}
-    for number, (name, talker) in _rows(manifest).items():
-        where, matches = f"{manifest}, row {number}", by_spelling.get(_plain(name), [])
-        matches = [file for file in matches if file == folder / name] or matches
-        if len(matches) != 1:
-            raise InputError(f"{where}: {len(matches)} files in {folder} match {name!r}")
+    for where, file, (name, talker) in _listed(manifest, folder, files):
         if not talker:
             raise InputError(f"{where}: {name!r} has no talker")
         talker = first_spelling.setdefault(_plain(talker), talker)
-        if talker_of.setdefault(matches[0], talker) != talker:
+        if talker_of.setdefault(file, talker) != talker:
             raise InputError(f"{where}: {name!r} is listed under two talkers")
     if not talker_of:
         raise InputError(f"{manifest} lists no files")
     return talker_of
 
 
-def _rows(manifest: Path) -> dict[int, tuple[str, ...]]:
+def texts_in(manifest: Path, folder: Path, files: list[Path]) -> dict[Path, str]:
+    for column in TEXT_COLUMNS:
+        with suppress(NoHeaderError):
+            rows = _listed(manifest, folder, files, column)
+            return {file: " ".join(text.split()) for _, file, (*_, text) in rows if text}
+    return {}
+
+
+def _listed(
+    manifest: Path, folder: Path, files: list[Path], *more: str
+) -> Iterator[tuple[str, Path, list[str]]]:
+    """Each row's place, the file that it names, and its cells."""
+    by_spelling: dict[str, list[Path]] = {}
+    for file in files:
+        for spelling in {str(file), file.relative_to(folder).as_posix(), file.name}:
+            by_spelling.setdefault(_plain(spelling), []).append(file)
+    for number, row in _rows(manifest, more).items():
+        name, *_ = cells = list(row.values())
+        where, matches = f"{manifest}, row {number}", by_spelling.get(_plain(name), [])
+        matches = [file for file in matches if file == folder / name] or matches
+        if len(matches) != 1:
+            raise InputError(f"{where}: {len(matches)} files in {folder} match {name!r}")
+        yield where, matches[0], cells
+
+
+def _rows(manifest: Path, more: tuple[str, ...]) -> dict[int, dict[str, str]]:
     try:
-        rows = read_rows(manifest, COLUMNS)
+        return read_rows(manifest, COLUMNS + more)
     except NoHeaderError as error:
         try:  # its sentences have quotes that never close
-            rows = read_rows(manifest, COMMON_VOICE_COLUMNS, is_a_row_a_line=True)
+            return read_rows(manifest, COMMON_VOICE_COLUMNS + more, is_a_row_a_line=True)
         except NoHeaderError:
             raise NoHeaderError(f"{error}, or Common Voice's {' and '.join(COMMON_VOICE_COLUMNS)}") from None
-    return {number: tuple(row.values()) for number, row in rows.items()}
 
 
 def _plain(text: str) -> str:
