@@ -14,6 +14,7 @@ from gpusep.scenes.acoustics.image_sources import NEAREST, Rooms, simulate
 from gpusep.scenes.acoustics.reverberation import MAX_RT60, check_reached, fitted, sabine, taps_for
 
 MAX_SIDE = 1000
+Seconds = Annotated[float, Range(0.001, 60)]
 
 
 def room_responses(
@@ -54,7 +55,7 @@ def room_responses(
     devices = [value.device for value in given if isinstance(value, Tensor)]
     device = max(devices, key=lambda device: device.type != "cpu", default=torch.device("cpu"))
     sample_rate = checked("sample_rate", sample_rate, SampleRate)
-    seconds = checked("seconds", seconds, Annotated[float, Range(0.001, 60)] | None)
+    seconds = None if seconds is None else checked("seconds", seconds, Seconds)
     formula = isinstance(absorption, str) and checked("absorption", absorption, Literal["fitted", "sabine"])
     if (rt60 is None) == (absorption is None or bool(formula)):
         raise InputError('give either rt60, which absorption="sabine" may go with, or absorption')
