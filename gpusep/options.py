@@ -123,11 +123,20 @@ class Assembly(Options):
     """Each field is a part with options of its own. To a user they are all one flat set."""
 
     usual: ClassVar[dict[str, Any]] = {}  # the defaults that differ from the parts'
+    gives_way: ClassVar[dict[str, tuple[str, ...]]] = {}  # those of them that lapse once these others are set
 
     def __init__(self, **options: Any) -> None:
         for name in options.keys() - self.names():
             raise unknown("option", self.key(name), map(self.key, self.names()))
         values = self.usual | options
+        for name, others in self.gives_way.items():
+            is_usual = {
+                k: _as_tuples(options.get(k, v)) == v
+                for k, v in self.defaults().items()
+                if k in (name, *others)
+            }
+            if is_usual[name] and not all(is_usual.values()):
+                values[name] = None
         for name, kind in self._kinds().items():
             object.__setattr__(self, name, kind(**{k: values[k] for k in kind.names() if k in values}))
 
@@ -162,6 +171,10 @@ class Assembly(Options):
         return [getattr(self, name) for name in self._kinds()]
 
 
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if _is_list(value) else value
+
+
 def _spelt(value: Any) -> str:
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -192,17 +205,20 @@ def checked(key: str, value: Any, hint: Any) -> Any:
 def _first_that_fits(key: str, value: Any, hints: tuple[Any, ...]) -> Any:
     if value is None and NoneType in hints:
         return None
-    errors = []
-    for hint in sorted(hints, key=lambda hint: (get_origin(hint) is tuple) != _is_list(value)):
+    errors, choices = [], (hint for hint in hints if hint is not NoneType)
+    for hint in sorted(choices, key=lambda hint: (get_origin(hint) is tuple) != _is_list(value)):
         try:
             return checked(key, value, hint)
         except InputError as error:
             errors.append(error)
-    raise errors[0]
+    has_range = any(get_origin(hint) is tuple and ... not in get_args(hint) for hint in hints)
+    raise (
+        InputError(str(errors[0]).replace("a number,", "a number or [low,high],")) if has_range else errors[0]
+    )
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
 def _plain(key: str, value: Any, kind: Any) -> Any:

@@ -4,6 +4,8 @@ Without a GPU, meta tensors stand in for one. They hold no values, so reading on
 so does mixing them with a tensor made on the CPU.
 """
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.fx.experimental._config
@@ -108,7 +110,7 @@ def test_bss_eval_agrees_with_the_cpu_at_every_block_size(batch):
 @needs_a_gpu
 @pytest.mark.parametrize("scene", ["room", "anechoic"])
 def test_a_study_that_runs_out_of_memory_gives_the_table_of_the_cpu(scene, tmp_path):
-    pytest.importorskip("pyroomacoustics")
+    pytest.importorskip("av")
     from gpusep.store.shard import read_shard
 
     sweep = {"method": ["multistage", "auxiva"]}
@@ -143,6 +145,47 @@ def test_scores_agree_with_the_cpu_even_with_tf32():
     finally:
         torch.set_float32_matmul_precision("highest")
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0, equal_nan=True, check_device=False)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("decay", [{"rt60": [0.06, 0.3, 0.5]}, {"absorption": 0.3}])
+def test_rooms_agree_with_the_cpu(decay):
+    size = torch.tensor([[5, 4, 3], [8, 6, 3], [6, 5, 2.5]])
+    points = [[1, 1, 1.5], [3.5, 2.5, 1.2]], [[2.4, 2.1, 1.4], [2.5, 2.1, 1.4]]
+    expected, found = (gpusep.room_responses(size.to(on), *points, 8000, **decay) for on in ("cpu", "cuda"))
+    assert found.is_cuda and (found.cpu() - expected).norm() < 1e-4 * expected.norm()
+
+
+SCENES = [
+    {"scene": "sms_wsj", "reference": "early"},
+    {"scene": "spatial_wsj", "scene.noise": "diffuse", "scene.noise_db": 0, "reference": "dry"},
+    {"scene": "whamr", "scene.noise_field": "point", "scene.speed": 0.2, "reference": "direct"},
+    {
+        "scene.layouts": 2,
+        "scene.absorption": 0.5,
+        "scene.pickup": "differential",
+        "scene.talker_pattern": "cardioid",
+    },
+    {"scene": "anechoic", "scene.level_db": 3},
+]
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("scene", SCENES)
+def test_mixtures_agree_with_the_cpu(scene):
+    pytest.importorskip("av")
+    (expected,), (found,) = (gpusep.mixtures(scene, mixtures=3, device=on) for on in ("cpu", "cuda"))
+    for ours, theirs in zip(found[:3], expected[:3], strict=True):
+        assert ours.is_cuda and (ours.cpu() - theirs).norm() < 1e-3 * theirs.norm()
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_scenes_stay_on_the_device_and_read_back_only_their_rt60(scene, monkeypatch):
+    pytest.importorskip("av")
+    monkeypatch.setattr("gpusep.scenes.acoustics.walls.mean_t30", lambda h, rate: torch.ones(len(h)).numpy())
+    dataset = gpusep.mixtures(scene | {"scene.duration": 0.2}, mixtures=3, batch_size=3)
+    (batch,) = replace(dataset, inputs=replace(dataset.inputs, device=torch.device("meta")))
+    assert all(signal.is_meta for signal in batch[:3])
 
 
 # Pedersen's tree grows with the data, so it asks the device once a level what is left.

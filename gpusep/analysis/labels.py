@@ -1,6 +1,9 @@
 """How scores, factors and their levels are written for a reader."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
+from statistics import fmean
 from typing import Any
 
 from gpusep.metrics.declaration import Measure
@@ -42,5 +45,9 @@ def levels_text(levels: dict[str, Any], without: Iterable[str] = ()) -> str:
 
 
 def level_order(value: Any) -> tuple[int, Any]:
-    """Null first, then numbers, then text."""
-    return (0, 0) if value is None else (2, value) if isinstance(value, str) else (1, value)
+    """Null first, then numbers and ranges by their middle, then text."""
+    if not isinstance(value, str):
+        return (0, 0) if value is None else (1, value)
+    with suppress(ValueError):
+        return 1, fmean(map(float, re.split(r"[][,]+", value.strip("[]"))))
+    return 2, value

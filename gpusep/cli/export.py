@@ -26,7 +26,7 @@ def main(arguments: Namespace) -> int:
     out = Path(cell.run.out).expanduser()
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is not an empty folder: export overwrites nothing")
-    print(*check_inputs([cell]), sep="\n")
+    print(*check_inputs([cell], are_scored=False), sep="\n")
     export(cell, out)
     print(f"Wrote {cell.mixtures} mixtures to {out / 'mix'}, and their sources beside it.")
     return 0

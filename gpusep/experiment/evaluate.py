@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gpusep.errors import one_line
+from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.kept_audio import as_arrays, read_stages
 from gpusep.experiment.plan import Job
 from gpusep.experiment.rows import Rows
@@ -68,6 +69,9 @@ class Evaluation:
     def given_to(self, method: Pipeline) -> MixtureBatch:
         separator, mixture = method.separator, self.mixture
         mixture = replace(mixture, images=self.truth.images) if separator.sees_truth else mixture
+        if isinstance(separator, Estimates) and self.batch.references is not self.batch.images:
+            # One that is in step with the microphones is not late, though a dry reference is ahead of it.
+            mixture = mixture.with_images(torch.cat([self.batch.references, self.batch.images], 1))
         spectra = self.scene.mixed_per_bin(self.batch, separator.stft(mixture.sample_rate))
         return mixture if spectra is None else replace(mixture, spectra=spectra / mixture.level.unsqueeze(-1))
 

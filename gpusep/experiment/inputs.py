@@ -6,20 +6,23 @@ from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell
 from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.exchange import check_estimates
+from gpusep.metrics.bss_eval import TAPS
+from gpusep.scenes.acoustics.image_sources import DELAY
 from gpusep.scenes.speech.pool import Pool
 from gpusep.scenes.speech.talkers import MANIFEST_HINT
 
 TALKERS_SHOWN = 4
 
 
-def check_inputs(cells: Sequence[Cell]) -> list[str]:
+def check_inputs(cells: Sequence[Cell], are_scored: bool = True) -> list[str]:
     """Opens the speech and tries the rooms, so that bad input stops a sweep before it starts.
 
     Returns what the user should know about them.
     """
     notes = []
-    if all("scene.noise" in cell.ignored for cell in cells):
-        raise InputError("scene.noise needs a level, such as scene.noise_db=-10")
+    for name in {cell.scene.name for cell in cells}:
+        if all("scene.noise" in cell.ignored for cell in cells if cell.scene.name == name):
+            raise InputError(f"scene.noise needs a level in scene={name}, such as scene.noise_db=-10")
     for cell in {cell.upstream: cell for cell in cells}.values():
         setup, length = cell.scene.setup(), cell.scene.longest()
         if cell.speech and (pool := cell.pool):
@@ -37,6 +40,15 @@ def check_inputs(cells: Sequence[Cell]) -> list[str]:
             if short and not pool.has_whole_utterances:
                 notes.append(f"{short} talker(s) have less speech than scene.duration, and repeat it.")
         cell.scene.check(cell.inputs, cell.mixtures)
+        if (
+            are_scored
+            and cell.run.reference == "dry"
+            and (delay := cell.scene.longest_delay(cell.inputs)) > TAPS - DELAY
+        ):
+            raise InputError(
+                f"reference=dry is up to {delay:.0f} samples ahead of the microphones here, which BSS Eval's "
+                f"{TAPS} taps cannot make up: use reference=direct"
+            )
     for cell in cells:
         if isinstance(cell.method.separator, Estimates):
             check_estimates(cell, cell.method.separator)

@@ -51,7 +51,7 @@ def mixtures(
         if key.startswith("method") or (key in RunOptions.names() and key not in OWN_KEYS):
             raise InputError(f"mixtures takes the scene, the speech and {', '.join(OWN_KEYS)}, and no {key}")
     (cell,) = build_cells([spec | {"method": "unprocessed"}])
-    check_inputs([cell])
+    check_inputs([cell], are_scored=False)
     for sentence in without_effect([cell]):
         warnings.warn(sentence, stacklevel=2)
     start = checked("start", start, Annotated[int, Range(0, ENDLESS)])

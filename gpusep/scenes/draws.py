@@ -8,6 +8,7 @@ import numpy as np
 from gpusep.options import Drawn
 
 NUMBERED = {"talkers": 0, "excerpt": 1, "noise": 2, "layout": 3}  # the rest are known by their names
+SAMPLED_FIRST = 32  # mixtures, before anything is computed
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Draws:
     seed: int
     number: int
     is_dev: bool = False  # what is tuned on shares no room and no noise with what is reported
+
+    @property
+    def layout_name(self) -> str:
+        return f"{'dev' if self.is_dev else 'random'} {self.number}"
 
     def stream(self, purpose: str, *index: int) -> np.random.Generator:
         code = NUMBERED.get(purpose, zlib.crc32(purpose.encode()))

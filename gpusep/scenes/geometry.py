@@ -17,7 +17,7 @@ from gpusep.dsp.fft import fast_length, irfft_
 from gpusep.dsp.steering import SPEED_OF_SOUND
 from gpusep.errors import InputError
 from gpusep.options import DERIVED, MAX_CHANNELS, Drawn, Options, Range, RecordingSetup, Spacing
-from gpusep.scenes.draws import Draws, is_range, span
+from gpusep.scenes.draws import SAMPLED_FIRST, Draws, is_range, span
 from gpusep.scenes.recording import Recording
 
 IN_FRONT = (20.0, 160.0)  # a line cannot tell its two sides apart, and hardly anything near its ends
@@ -88,6 +88,8 @@ class Array(Options):
     def positions(self, mics: int, random: np.random.Generator) -> np.ndarray:
         """``(mic, 3)``."""
         extent, m = random.uniform(*self.extent()), np.arange(mics)
+        if is_range(self.spacing) or is_range(self.radius):  # whatever the talkers have drawn before
+            extent = random.spawn(1)[0].uniform(*self.extent())
         if isinstance(self.array, tuple):
             given = np.array([(*position, 0)[:3] for position in self.array])
             return given - given.mean(0)
@@ -190,7 +192,8 @@ class Seating(Options):
         distances, (near, far) = draws.values("distance", self.distance, sources), span(self.distance)
         if self.angles is not None:
             return np.array(self.angles), distances
-        for attempt in range(TRIES):
+        # If the first layouts all fit with little patience, the later ones will with much.
+        for attempt in range(TRIES * (1 if draws.number < SAMPLED_FIRST else 100)):
             if self.is_square:
                 x, y = random.uniform(-far, far, (2, sources))
                 angles, distances = np.degrees(np.arctan2(y, x)) % 360, np.hypot(x, y)

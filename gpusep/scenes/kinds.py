@@ -53,6 +53,7 @@ class SmsWsj(Room):
     """Drude, Heitkaemper, Boeddeker and Haeb-Umbach (2019)."""
 
     name = "sms_wsj"
+    gives_way = {"spacing": ("pickup",), "centre": ("size", "from_middle")}
     usual_mics = 6
     usual = PUBLISHED | {
         "size": ((7.8, 8.2), (5.8, 6.2), (2.8, 3.2)),
@@ -73,6 +74,7 @@ class SpatialWsj(Room):
     """Wang, Le Roux and Hershey (2018)."""
 
     name = "spatial_wsj"
+    gives_way = {"spacing": ("pickup",)}
     usual_mics = 8
     usual = PUBLISHED | {
         "size": ANY_OFFICE,
@@ -92,6 +94,7 @@ class Whamr(Room):
     """Maciejewski, Wichern, McQuinn and Le Roux (2020), at its medium reverberation."""
 
     name = "whamr"
+    gives_way = {"spacing": ("pickup",)}
     usual_mics = 2
     usual = PUBLISHED | {
         "size": ANY_OFFICE,

@@ -19,13 +19,11 @@ from gpusep.scenes.acoustics.diffuse import diffuse
 from gpusep.scenes.acoustics.shoebox import Shoebox
 from gpusep.scenes.acoustics.space import Layout, Space
 from gpusep.scenes.activity import Activity, Turns, level_gains
-from gpusep.scenes.draws import Draws
+from gpusep.scenes.draws import SAMPLED_FIRST, Draws
 from gpusep.scenes.geometry import angles_between
 from gpusep.scenes.noise import Noise, NoiseDraw
 from gpusep.scenes.recording import Recording
 from gpusep.scenes.scene import Batch, Scene, SceneInputs, alike
-
-SAMPLED_FIRST = 32
 
 
 @dataclass(frozen=True)
@@ -81,8 +79,8 @@ class MixedScene(Assembly, Scene):
             raise InputError(f"scene.noise_field=point needs a simulated room, not scene={self.name}")
         if self.noise.is_diffuse and not scene.setup().has_positions:
             raise InputError(
-                "a diffuse field of noise needs omnidirectional microphones at known positions "
-                "(scene.spacing gives those of a measured line)"
+                "a diffuse field of noise needs omnidirectional microphones at known positions"
+                + ": scene.spacing gives those of a line" * (self.name == "measured")
             )
         return scene
 
@@ -109,6 +107,10 @@ class MixedScene(Assembly, Scene):
         self.space.check(self.recording, _draws(inputs, 0), mixtures)
         for number in range(min(mixtures, SAMPLED_FIRST)):
             self.sample(inputs, number)
+
+    def longest_delay(self, inputs: SceneInputs) -> float:
+        draws = (_draws(inputs, number) for number in range(SAMPLED_FIRST))
+        return max(self.space.layout(self.recording, one, 0, False).delay for one in draws)
 
     def sample(self, inputs: SceneInputs, number: int) -> Sample:
         if inputs.pool is None:

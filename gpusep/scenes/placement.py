@@ -1,7 +1,8 @@
 """Standing an array and its talkers in a room, and walking the talkers about."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Placement(Options):
     group = "scene"
 
     size: tuple[Drawn[Metres], ...] = (5.0, 5.0, 3.0)
-    layouts: Annotated[int, Range(0, 10_000)] | Literal["each"] = 0
+    layouts: Annotated[int, Range(0, 10_000)] | Literal["each"] = DERIVED
     centre: tuple[Drawn[Metres], ...] = DERIVED
     from_middle: tuple[Drawn[Annotated[float, Range(-100, 100, "metres")]], ...] | None = None
     tilt: Annotated[float, Range(0, 180, "degrees")] = 0.0
@@ -84,21 +85,23 @@ class Placement(Options):
             )
         if min(smallest := self.corner(0)) < 1:
             raise InputError(f"scene.size is at least 1 m each way, got {list(smallest)}")
-        if self.layouts or self.from_middle:
+        if self.layouts or self.from_middle or any(map(is_range, self.size)):
             return self
-        # Off the middle, where reflections from opposite walls would coincide.
-        x, y, z = self.corner(0)
-        return self.defaulting(centre=(0.48 * x, 0.45 * y, _usual_height(z)))
+        return self.defaulting(centre=_near_the_middle(self.corner(0)))
 
     @property
     def is_drawn(self) -> bool:
         sides = (*self.size, *(self.centre or ()), *(self.from_middle or ()))
         return any(map(is_range, (*sides, self.talker_height, self.talker_facing)))
 
-    def tightest(self, height: Literal[0, 1]) -> Self:
-        """The smallest room, with its talkers as fast as they can be, and as low or as high."""
-        heights = None if self.talker_height is None else span(self.talker_height)[height]
-        return replace(self, size=self.corner(0), talker_height=heights, speed=span(self.speed)[1])
+    def tightest(self, end: Literal[0, 1]) -> Self:
+        """The smallest room and the fastest talkers, with every position at one end of its range."""
+        ends: dict[str, Any] = {
+            "centre": self.centre and [span(side)[end] for side in self.centre],
+            "from_middle": self.from_middle and [span(side)[end] for side in self.from_middle],
+            "talker_height": self.talker_height and span(self.talker_height)[end],
+        }
+        return replace(self, size=self.corner(0), speed=span(self.speed)[1], **ends)
 
     def corner(self, end: Literal[0, 1]) -> tuple[float, ...]:
         """The size of the smallest room, or of the largest."""
@@ -158,6 +161,8 @@ class Placement(Options):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Centres for the array, and which way it faces at each."""
         if not (given := self.centre or self.from_middle):
+            if not self.layouts:
+                return np.array([_near_the_middle(size)]), np.zeros(1)
             x, y, turn = random.random((count, 3)).T
             return np.column_stack(
                 [x * size[0], y * size[1], np.full(count, _usual_height(size[2]))]
@@ -170,14 +175,26 @@ class Placement(Options):
     def _why_not(self, size: np.ndarray, mics: np.ndarray, talkers: np.ndarray, distances: np.ndarray) -> str:
         room = f"{size.round(2).tolist()} m"
         if self.layouts:
+            names = ("from_middle" if self.centre is None else "centre", "talker_height")
+            given = "".join(
+                f", with scene.{name} at {getattr(self, name)}"
+                for name in names
+                if getattr(self, name) is not None
+            )
             return (
                 f"the array and talkers {distances.max():.3g} m away do not fit in a room of {room}, "
-                f"{WALL_MARGIN} m from its walls, floor and ceiling"
+                f"{WALL_MARGIN} m from its walls, floor and ceiling{given}"
             )
         for kind, points in (("microphone", mics), ("talker", talkers)):
             for number in np.flatnonzero(~_is_inside(points, size, 0))[:1]:
                 return f"{kind} {number} at {points[number].round(2).tolist()} is outside the room of {room}"
         return "a talker stands on a microphone: change scene.distance or scene.angles"
+
+
+def _near_the_middle(size: Iterable[float]) -> tuple[float, ...]:
+    """In the very middle, reflections from opposite walls would coincide."""
+    x, y, z = size
+    return 0.48 * x, 0.45 * y, _usual_height(z)
 
 
 def _usual_height(ceiling: float) -> float:

@@ -121,6 +121,10 @@ class Scene(Options, ABC):
     def check(self, inputs: SceneInputs, mixtures: int) -> None:
         """Raises if so many mixtures cannot be made, where only trying some can tell."""
 
+    def longest_delay(self, inputs: SceneInputs) -> float:
+        """Samples from a talker to a microphone, in its first layouts; 0 if it is not known."""
+        return 0
+
     def mixed_per_bin(self, batch: Batch, stft: Stft) -> Tensor | None:
         """The mixtures' spectra, in a scene that mixes bin by bin."""
         return None

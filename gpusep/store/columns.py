@@ -12,16 +12,9 @@ from gpusep.metrics.declaration import Measure
 IDENTITY = ("cell", "mixture", "source", "method", "stage", "final")
 FACTS = ("talker", "utterance", "layout", "angle", "mic", "rt60_measured")
 DRAWN = (
-    *(
-        "rt60_drawn",
-        "size_drawn",
-        "distance_drawn",
-        "talker_height_drawn",
-        "talker_facing_drawn",
-        "speed_drawn",
-    ),
-    *("spacing_drawn", "radius_drawn", "level_db_drawn", "overlap_drawn", "onset_drawn", "noise_db_drawn"),
-    *("angle_between", "angle_end", "noise_file", "transcript"),
+    *("rt60_drawn", "size_drawn", "centre_drawn", "distance_drawn", "talker_height_drawn", "speed_drawn"),
+    *("talker_facing_drawn", "spacing_drawn", "radius_drawn", "level_db_drawn", "overlap_drawn"),
+    *("onset_drawn", "noise_db_drawn", "angle_between", "angle_end", "noise_file", "transcript"),
 )
 DETAILS = (
     "sources_found",
@@ -42,23 +35,12 @@ SECONDS = Measure("seconds", "time per mixture", "s", higher_is_better=False, fo
 # The options that change the mixtures, those first that others tend to follow.
 SCENE_OPTIONS = (
     *("scene", "speech", "speech_path", "manifest", "subset", "voices", "split", "speech_id", "path"),
-    *(
-        "positions",
-        "noise",
-        "scene_id",
-        "mixing",
-        "pickup",
-        "array",
-        "materials",
-        "absorption",
-        "rt60",
-        "sources",
-    ),
-    *("mics", "use_mics", "noise_db", "noise_field", "noise_against", "excerpts", "sample_rate", "duration"),
-    *("level_db", "level_draw", "overlap", "speed", "size", "radius", "distance", "talker_height"),
-    *("talker_pattern", "talker_facing", "from_middle", "layouts", "spacing", "max_spacing", "angles"),
-    *("angle_step", "region", "angle_range", "min_separation", "min_gap", "centre", "tilt", "simulator"),
-    *("air_absorption", "reference", "seed"),
+    *("positions", "mixing", "pickup", "array", "materials", "absorption", "rt60", "sources", "mics"),
+    *("use_mics", "noise_db", "noise", "scene_id", "noise_field", "noise_against", "excerpts", "sample_rate"),
+    *("duration", "level_db", "level_draw", "overlap", "speed", "size", "radius", "distance"),
+    *("talker_height", "talker_pattern", "talker_facing", "from_middle", "layouts", "spacing", "max_spacing"),
+    *("angles", "angle_step", "region", "angle_range", "min_separation", "min_gap", "centre", "tilt"),
+    *("air_absorption", "simulator", "reference", "seed"),
 )
 
 

@@ -61,12 +61,15 @@ class Edition:
     def is_finished(self) -> bool:
         return self.done == self.recipes[0].mixtures
 
-    def replaces(self, earlier: "Edition") -> bool:
-        """Rows from other audio are another experiment, which nothing replaces."""
+    def replaces(self, earlier: "Edition", was_heard: bool) -> bool:
+        """Rows from other audio are another experiment, which nothing replaces.
+
+        Nor does a scene's new version replace what listeners were given, whose ratings would leave with it.
+        """
         audio = {
             k: v
             for k, v in earlier.facts.items()
-            if k[0] != "method" and (k[1] == "file" or k[2] == CONTENTS)
+            if k[0] != "method" and (k[1] == "file" or k[2] == CONTENTS or was_heard)
         }
         metrics = {name for shard in earlier.shards for name in shard.recipe.metrics}
         return (
@@ -90,9 +93,14 @@ def editions_of(cell: StoredCell) -> list[Edition]:
     ]
 
 
-def shown(editions: list[Edition]) -> list[Edition]:
+def shown(editions: list[Edition], heard: set[str]) -> list[Edition]:
     """Those that nothing later replaces. The cell's own id goes to the latest that is finished."""
-    kept = [e for k, e in enumerate(editions) if e.shards and not any(l.replaces(e) for l in editions[:k])]
+    was_heard = any(record.folder.name in heard for edition in editions for record in edition.cell.records)
+    kept = [
+        e
+        for k, e in enumerate(editions)
+        if e.shards and not any(l.replaces(e, was_heard) for l in editions[:k])
+    ]
     if first := next((edition for edition in kept if edition.is_finished), None):
         kept.insert(0, kept.pop(kept.index(first)))
     return kept[:1] + [replace(edition, id=tagged(edition.id, edition.facts)) for edition in kept[1:]]

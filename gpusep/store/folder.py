@@ -19,6 +19,7 @@ from gpusep.store.recipe import Recipe, agree
 from gpusep.store.shard import DAMAGE, Shard, may_hold, read_shard
 
 FORMAT = 2
+KEY_FILE = "listen-key.json"
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,12 @@ class ResultFolder:
         kept = self.path / "superseded" / damaged.parent.name
         kept.mkdir(parents=True, exist_ok=True)
         damaged.rename(kept / f"{uuid4().hex[:8]}-{damaged.name}")
+
+    def listened_to(self) -> set[str]:
+        """The cells that a listening test was made from."""
+        with suppress(*DAMAGE, AttributeError):
+            return {stimulus["cell"] for stimulus in json.loads((self.path / KEY_FILE).read_bytes()).values()}
+        return set()
 
     def commands(self) -> list[list[str]]:
         """That were run into the folder, or into any that was copied into it."""

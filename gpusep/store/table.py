@@ -54,7 +54,8 @@ def gather(folder: ResultFolder) -> Gathered:
     cells = folder.stored_cells()
     every_edition = [editions_of(cell) for cell in cells]
     unfinished = [what for pair in zip(cells, every_edition, strict=True) for what in _unfinished(*pair)]
-    editions = [edition for some in every_edition for edition in shown(some)]
+    heard = folder.listened_to()
+    editions = [edition for some in every_edition for edition in shown(some, heard)]
     table = _table(editions) if editions else pd.DataFrame(columns=[*IDENTITY, "status", "error"])
     examples = {edition.id: edition.cell.kept("example", edition.shards) for edition in editions}
     return Gathered(table, unfinished, examples, cells)

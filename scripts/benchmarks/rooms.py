@@ -123,7 +123,7 @@ def array_study(data: Path) -> Rows:
         "times faster": 1.0,
         "SDR": theirs,
     }
-    for count in (STUDY, 3 * STUDY):
+    for count in (STUDY // 4, STUDY):
         with TemporaryDirectory() as out:
             line = f"run scene=sms_wsj method=auxiva metrics=[sdr] mixtures={count}"
             seconds, megabytes = command(*line.split(), f"speech.path={data / 'speech'}", f"out={out}")

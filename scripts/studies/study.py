@@ -15,7 +15,7 @@ CREDIT = (
     "`$DATA/speech` is the first 10 s of one utterance from each of 48 talkers of LibriSpeech "
     "train-clean-100 (Panayotov, Chen, Povey and Khudanpur, 2015; CC BY 4.0). `$DATA/rooms` holds the "
     "Surrey binaural room impulse responses (Hummersone, Mason and Brookes, 2010; Institute of Sound "
-    "Recording; MIT licence). Times are from two cores of an AMD EPYC (Zen 5)."
+    "Recording; MIT licence). Times are from two cores of an AMD EPYC (Zen 3)."
 )
 
 

@@ -97,14 +97,22 @@ def test_a_sweep_killed_at_20_random_moments_ends_with_the_same_table(tmp_path):
     assert_same(out, tmp_path / "never")
 
 
-@pytest.mark.parametrize("line", ["scene.rt60=5", "scene.duration=600 scene.mics=16 scene.spacing=0.01"])
-def test_limits_are_refused_under_a_cap_on_memory_and_time(line, tmp_path):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
-        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+def cap():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
+
+@pytest.mark.parametrize(
+    "line", ["scene.rt60=5 scene.size=[1,5,3]", "scene.duration=600 scene.mics=16 scene.spacing=0.01"]
+)
+def test_limits_are_refused_under_a_cap_on_memory_and_time(line, tmp_path):
     process = start(f"run {line}", tmp_path / "out", preexec_fn=cap)
     assert "limit" in process.communicate(timeout=120)[1] and process.returncode == 2
+
+
+def test_a_room_that_rings_long_fits_under_that_cap(tmp_path):
+    finish(start("run scene.rt60=2 mixtures=1 method=unprocessed", tmp_path / "out", preexec_fn=cap))
+    assert gpusep.load_results(tmp_path / "out")["rt60_measured"].between(1.96, 2.04).all()
 
 
 def test_the_slurm_preset_asks_for_a_gpu_and_requeues():

@@ -18,7 +18,7 @@ SETTINGS = (512, 2048, 128, "hamming")
 
 
 def mixture_of(scene):
-    return MixtureBatch.of(mixtures(scene, 1).mixture, scene.sample_rate, scene.sources)
+    return MixtureBatch.of(mixtures(scene, 1).mixture, scene.recording.sample_rate, scene.recording.sources)
 
 
 def stages_of(mixture, **options):

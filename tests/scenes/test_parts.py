@@ -25,7 +25,7 @@ def recordings(tmp_path_factory):
     folder, t = tmp_path_factory.mktemp("noise"), np.arange(4 * 22_050) / 22_050
     for k, name in enumerate(["a.wav", "b/c.wav"]):
         hiss = np.random.default_rng(k).standard_normal(len(t)) * (1.2 + np.sin(2 * np.pi * t))
-        engine = np.pad(0.05 * hiss + 0.3 * np.sin(2 * np.pi * (120 + 400 * k) * t), (0, 60_000))
+        engine = np.pad(0.05 * hiss + 0.1 * np.sin(2 * np.pi * (125 + 375 * k) * t), (0, 60_000))
         audio.write(folder / name, np.stack([0 * engine, engine]), 22_050)
     return folder
 
@@ -121,7 +121,8 @@ def test_diffuse_noise_follows_its_sinc(noise, array, recordings):
     for m in range(1, len(mics)):
         coherence = csd(x[:, 0], x[:, m], 8000, nperseg=256)[1] / np.sqrt(power[:, 0] * power[:, m])
         error = np.abs(coherence.mean(0) - np.sinc(2 * f * np.linalg.norm(mics[m] - mics[0]) / 343))
-        assert error[(f > 200) & (f < 3600)].max() < 0.05
+        is_leaked_into = (f != 500) & (np.abs(f - 500) < 70)  # where the estimate is the hum's, of 500 Hz
+        assert error[(f > 200) & (f < 3600) & ~is_leaked_into].max() < 0.05
     assert np.ptp([decibels(x[:, m]) for m in range(len(mics))]) < 0.3
 
 

@@ -1,5 +1,6 @@
 """The published recipes, ranges, and what must not change mixture k."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -295,3 +296,59 @@ class TestWholeUtterances:
             assert "12 computed" in sweep(self.LINE, "speech.manifest=list.csv").ok()
         table = gpusep.load_results("out").query("speech == 'speech'")
         assert set(table["transcript"]) == {"two", "Déjà vu, she said."}
+
+
+def test_the_fixed_layout_can_be_kept_under_a_range():
+    fixed = pd.DataFrame(mixtures(Room(duration=0.1, rt60=[0.1, 0.2], layouts=0), 3).facts)
+    assert fixed["rt60_drawn"].nunique() == 3 and set(fixed["layout"]) == {"fixed"}
+    resized = pd.DataFrame(mixtures(Room(duration=0.1, size=[[5, 7], 5, 3], layouts=0), 3).facts)
+    assert resized["centre_drawn"].nunique() == resized["layout"].nunique() == 3
+    assert fixed["angle"].tolist() == resized["angle"].tolist() == [130, 50] * 3
+
+
+def test_an_arrays_size_does_not_depend_on_the_talkers():
+    for kind in (Whamr, SpatialWsj):
+        two, three = (sample(kind(duration=0.1, sources=count)).layout.mic_positions for count in (2, 3))
+        assert np.array_equal(two, three)
+
+
+def test_a_crowded_layout_that_comes_late_is_still_found():
+    scene = SpatialWsj(sources=6, duration=0.1)
+    assert pdist((placed := sample(scene, 143).layout.placed).talkers_at(placed.angles)).min() >= 1
+
+
+def test_a_presets_geometry_gives_way_to_the_users():
+    assert sample(Whamr(pickup="differential", noise_db=None)).layout.facts["spacing_drawn"] == pytest.approx(
+        0.012
+    )
+    assert sample(SmsWsj(from_middle=[0, 0, 1], size=[6, 6, 3])).layout.facts["centre_drawn"] == "[3,3,1]"
+    assert (
+        max(sample(SmsWsj(size=[30, 9, 3], duration=0.1), k).layout.placed.centre[0] for k in range(5)) > 10
+    )
+
+
+def test_early_is_timed_from_the_direct_sound_although_a_reflection_is_louder():
+    scene = Room(talker_pattern="cardioid", talker_facing=180, size=[20, 20, 10], rt60=0.6, duration=0.3)
+    early = mixtures(scene, 1, reference="early")
+    same = (early.images - early.references)[0, 0, 0].abs() < 1e-7
+    assert same[:580].all() and not same[:820].all()
+
+
+def test_ranges_are_swept_from_a_file_and_compared_in_order(cli):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/e.yaml").write_text('scene.noise_db: "[-10,0], [-30,-20], null, 5, [-20,-10]"\n')
+    cli(
+        "run -m --config-dir mine experiment=e scene.noise=diffuse mixtures=2 method=unprocessed out=out"
+    ).ok()
+    tests = gpusep.compare(gpusep.load_results("out"), "sdr")
+    assert set(tests["between"]) == {"noise_db"}
+    assert {*map(frozenset, tests[["a", "b"]].to_numpy())} >= {
+        frozenset(["[-30,-20]", "[-20,-10]"]),
+        frozenset(["[-10,0]", "5.0"]),
+    }
+
+
+def test_estimates_in_step_with_the_microphones_are_not_late_for_a_dry_reference(sweep, cli):
+    cli("export scene.duration=1 mixtures=3 out=set").ok()
+    shutil.rmtree("set/mix")
+    assert "late" not in sweep("method=estimates method.path=set reference=dry").ok()

@@ -82,6 +82,11 @@ def test_rows_of_the_earlier_simulator_stay_apart_until_they_are_renewed(old, cl
     now = THEN[KEYS].merge(gpusep.load_results("out"))
     assert set(now["scene"].str[:5]) == {"room", "room@"}
     np.testing.assert_allclose(now["sdr"], THEN["sdr"], atol=0.3)
+    assert "left out" not in cli("report out").ok()
+    then = pd.read_csv("mos.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out/mos.csv")[then.columns], then)
+    Path("out/listen-key.json").unlink()  # which is all that kept the rated rows
+    assert len(gpusep.load_results("out")) == len(THEN) + 4 * 2
 
 
 def test_new_cells_pair_with_its_cells_although_the_speech_has_moved(old, same_rooms, cli):

@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from gpusep.analysis.listening.stimuli import KEY_FILE, read_key, stimuli
+from gpusep.analysis.listening.stimuli import read_key, stimuli
 from gpusep.analysis.stats.design import Design
 from gpusep.errors import InputError
 from gpusep.io.spreadsheet import NoHeaderError, folded, read_rows
 from gpusep.metrics.declaration import Measure
 from gpusep.store.columns import Roles
 from gpusep.store.examples import Examples
-from gpusep.store.folder import ResultFolder
+from gpusep.store.folder import KEY_FILE, ResultFolder
 
 COLUMNS = ("listener", "stimulus", "rating")
 RATING = re.compile(r"([1-5])([.,]0*)?")

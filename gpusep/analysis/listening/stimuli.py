@@ -18,10 +18,9 @@ from gpusep.analysis.pages import write_page
 from gpusep.errors import InputError
 from gpusep.io.files import atomically
 from gpusep.store.examples import Examples, read_example
-from gpusep.store.folder import ResultFolder
+from gpusep.store.folder import KEY_FILE, ResultFolder
 from gpusep.store.shard import DAMAGE
 
-KEY_FILE = "listen-key.json"
 LOUDNESS_LUFS = -26
 MOST_STIMULI = 1000
 ALPHABET = "bcdfghjkmnpqrstvwxz"  # nothing that a spreadsheet takes for a number or a date

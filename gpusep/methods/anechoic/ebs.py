@@ -38,7 +38,9 @@ class AnechoicMethod(SpectralMethod):
     def resolve(self, setup: RecordingSetup) -> Self:
         method = super().resolve(setup)
         if method.spacing is None:
-            raise InputError(f"{self.name} needs the distance between microphones: set spacing (metres)")
+            raise InputError(
+                f"{self.name} needs the distance between microphones: set method.spacing (metres)"
+            )
         return method
 
 

@@ -35,6 +35,7 @@ DRY_DB = 16.5
 @dataclass(frozen=True, kw_only=True)
 class Auto(Method):
     name = "auto"
+    version = 2
     needs_a_channel_per_source = False
     footprint = Footprint(copies=2)
 

@@ -25,14 +25,16 @@ LOADING = 1e-5
 @dataclass(frozen=True, kw_only=True)
 class Cacgmm(SpectralMethod):
     name = "cacgmm"
+    version = 2
     needs_a_channel_per_source = False
     bytes_per_unit = 24
 
     iterations: Iterations = 30
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
-        # Whitening does not change the model, only its conditioning.
-        directions = unit_directions(Whitened.of(X, X.shape[1]).Z)
+        # Whitening changes only the conditioning. Further components hold hardly any speech,
+        # and would count as much as the first.
+        directions = unit_directions(Whitened.of(X, min(X.shape[1], 2 * wanted.sources)).Z)
         start = seeded(wanted.sources, 1, X.shape[-1], like=X).pow(4).expand(-1, -1, X.shape[-2], -1)
         first = self.iterations // 2
         masks = cacgmm(directions, start / start.sum(1, keepdim=True), first, shared_prior=False)

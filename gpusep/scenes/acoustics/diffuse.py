@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gpusep.dsp.elementwise import phasor
 from gpusep.dsp.steering import SPEED_OF_SOUND
 from gpusep.dsp.stft import Stft
 from gpusep.runtime.chunks import in_chunks
 
 FRAME_SECONDS = 0.064
 FRAMES_ACROSS = 16  # a frame lasts this many times as long as sound takes to cross the array
+SHIFT_HZ = 0.9  # from one channel to the next
 LOADING = 1e-4
 
 
@@ -26,7 +28,7 @@ def diffuse(signals: Tensor, positions: Sequence[np.ndarray], sample_rate: int) 
         stft = Stft(nfft, nfft, nfft // 4)
 
         def mix(x: Tensor, root: Tensor, stft: Stft = stft) -> Tensor:
-            X = stft.forward(x).transpose(1, 2).contiguous()
+            X = _detuned(stft.forward(x), stft.hop / sample_rate).transpose(1, 2).contiguous()
             return stft.inverse(((root * (1 + 0j)) @ _decorrelating(X) @ X).transpose(1, 2), x.shape[-1])
 
         field[items] = in_chunks(
@@ -40,8 +42,17 @@ def _frame(positions: np.ndarray, sample_rate: int) -> int:
     return 2 ** round(np.log2(max(FRAME_SECONDS, FRAMES_ACROSS * across) * sample_rate))
 
 
+def _detuned(X: Tensor, hop_seconds: float) -> Tensor:
+    """Parts of one recording share its hum, and repeat each other. A small shift in frequency ends that."""
+    mics, _, frames = X.shape[-3:]
+    hertz = SHIFT_HZ * (torch.arange(mics, device=X.device) - (mics - 1) / 2)
+    return X * phasor(
+        2 * torch.pi * hertz[:, None, None] * hop_seconds * torch.arange(frames, device=X.device)
+    )
+
+
 def _decorrelating(X: Tensor) -> Tensor:
-    """Parts of one recording share its hum. This makes them unrelated, and equally loud, in each bin."""
+    """What makes the channels exactly unrelated, and equally loud, in each bin."""
     covariance, identity = (X @ X.mH).to(torch.complex128), torch.eye(X.shape[-2], device=X.device)
     power = covariance.diagonal(dim1=-2, dim2=-1).real.mean(-1)[..., None, None].clamp_min(1e-30)
     factor = torch.linalg.cholesky_ex(covariance / power + LOADING * identity).L

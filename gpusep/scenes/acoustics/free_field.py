@@ -72,7 +72,7 @@ class FreeField(Assembly, Space):
 
     def layout(self, recording: Recording, draws: Draws, seconds: float, has_noise_source: bool) -> Paths:
         sources, seating, random = recording.sources, self.seating, draws.stream("layout")
-        name = "fixed" if seating.angles else f"{'dev' if draws.is_dev else 'random'} {draws.number}"
+        name = "fixed" if seating.angles else draws.layout_name
         if self.model.angle_step and not seating.angles:
             seating = replace(seating, angles=random.permutation(self.model.grid())[:sources].tolist())
             name = " ".join(f"{angle:g}°" for angle in sorted(seating.angles))

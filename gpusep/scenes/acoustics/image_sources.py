@@ -47,6 +47,14 @@ class Rooms(NamedTuple):
     def joined(cls, some: Sequence["Rooms"]) -> "Rooms":
         return cls._make(x[0] if x[0] is None else np.concatenate(x) for x in zip(*some, strict=True))
 
+    def distances(self) -> np.ndarray:
+        """``(room, source, mic)``."""
+        return np.sqrt(np.square(self.sources[..., None, :] - self.mics[..., None, :, :]).sum(-1))
+
+    def arrivals(self, sample_rate: int) -> np.ndarray:
+        """Of the direct sound, in samples."""
+        return DELAY + self.distances() / SPEED_OF_SOUND * sample_rate
+
     def part(self, rooms: np.ndarray, sources: slice = slice(None), mics: slice = slice(None)) -> "Rooms":
         within = (slice(None), sources, mics, sources, mics)
         return Rooms._make(x if x is None else x[rooms, some] for x, some in zip(self, within, strict=True))

@@ -82,6 +82,7 @@ class MeasuredRoom(Space):
             else None,
             facts={"rt60_measured": float(np.mean(rt60s))},
             files=tuple(positions[name].file for name in names),
+            delay=np.abs(responses).argmax(-1).max(),
             responses=np.stack(responses),
         )
 
@@ -96,7 +97,9 @@ class MeasuredRoom(Space):
         h = torch.from_numpy(np.array([layout.responses for layout in layouts], np.float32)).to(speech.device)
         images = convolved(speech, h)
         references = (
-            images if reference == "image" else convolved(speech, start_of(h, reference, sample_rate))
+            images
+            if reference == "image"
+            else convolved(speech, start_of(h, reference, sample_rate, h.abs().argmax(-1)))
         )
         return Heard(images, references, [{}] * len(layouts))
 

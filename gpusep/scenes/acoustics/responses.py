@@ -126,6 +126,6 @@ def _checked(rooms: Rooms) -> Rooms:
                 f"{kind} {number} at {points[room, number].round(2).tolist()} is outside the room of "
                 f"{rooms.size[room].round(2).tolist()} m"
             )
-    if np.square(rooms.sources[:, :, None] - rooms.mics[:, None]).sum(-1).min() < NEAREST**2:
+    if rooms.distances().min() < NEAREST:
         raise InputError(f"a source is within {NEAREST} m of a microphone")
     return rooms

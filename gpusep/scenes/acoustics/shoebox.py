@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -52,24 +52,19 @@ class Shoebox(Assembly, Space):
     array: Array
     seating: Seating
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        ranges = (self.walls.rt60, self.seating.distance)
-        is_drawn = any(map(is_range, ranges)) or self.placement.is_drawn or self.array.is_drawn
-        if is_drawn and not self.placement.layouts:
-            vars(self)["placement"] = replace(self.placement, layouts="each")
-
     def own_mics(self, recording: Recording) -> int | None:
         return self.array.own_mics()
 
     def resolve(self, recording: Recording) -> Self:
         array, seating = self.array.resolve(recording.mics, USUAL_SPACING), self.seating
-        if not self.placement.layouts:
+        is_drawn = self._is_geometry_drawn or (is_range(self.walls.rt60) and self.walls.has_rt60)
+        placement = self.placement.defaulting(layouts="each" if is_drawn else 0)
+        if not placement.layouts:
             spread = (130, 50) if recording.sources <= 2 else (150, 30)
             seating = seating.defaulting(angles=np.linspace(*spread, recording.sources).tolist())
         return self.having(
             walls=self.walls.resolve(),
-            placement=self.placement.resolve(),
+            placement=placement.resolve(),
             array=array,
             seating=seating.resolve(recording.sources, array),
         )
@@ -80,15 +75,21 @@ class Shoebox(Assembly, Space):
     def layout(
         self, recording: Recording, draws: Draws, seconds: float, has_noise_source: bool
     ) -> RoomLayout:
-        placement, layouts = self.placement, self.placement.layouts
-        number = draws.number % max(1, layouts) if isinstance(layouts, int) else draws.number
-        of_layout = replace(draws, number=number) if layouts else Draws(0, 0)
-        place = placement.place if layouts == "each" else partial(_placed_once, placement)
-        placed = place(recording, self.array, self.seating, of_layout)
+        placement, count = self.placement, self._layouts()
+        is_fixed = count == 1 and not placement.layouts
+        of_layout = (
+            Draws(0, 0)
+            if is_fixed
+            else replace(draws, number=draws.number % count if count else draws.number)
+        )
+        placed = (_placed_once if count else Placement.place)(
+            placement, recording, self.array, self.seating, of_layout
+        )
         rt60, walk = draws.value("rt60", self.walls.rt60), placement.walk(placed, draws)
         facts = {
             **({"rt60_drawn": rt60} if self.walls.has_rt60 else {}),
-            "size_drawn": "[" + ",".join(f"{side:.4g}" for side in placed.size) + "]",
+            "size_drawn": _as_text(placed.size),
+            "centre_drawn": _as_text(placed.centre),
             "distance_drawn": placed.distances,
             "talker_height_drawn": placed.heights,
             "speed_drawn": walk.speed if walk else 0.0,
@@ -98,12 +99,15 @@ class Shoebox(Assembly, Space):
             facts["angle_end"] = placed.angles + (walk.progress(np.array([seconds]))[0] if walk else 0)
         if placement.talker_pattern != "omni":
             facts["talker_facing_drawn"] = placed.turned
-        name = f"{'dev' if draws.is_dev else 'random'} {number}" if layouts else "fixed"
+        name = "fixed" if is_fixed else of_layout.layout_name
         return RoomLayout(
             names=[name] * recording.sources,
             angles=placed.angles,
             mic_positions=placed.offsets,
             facts=facts,
+            delay=Rooms(placed.size, placed.talkers_at(placed.angles), placed.mics)
+            .arrivals(recording.sample_rate)
+            .max(),
             placed=placed,
             rt60=rt60,
             walk=walk,
@@ -145,7 +149,11 @@ class Shoebox(Assembly, Space):
         def of_kind(kind: str, rooms: Rooms, h: Tensor) -> Tensor:
             if kind == "direct":
                 return walls.direct_paths(rooms, sample_rate, device)
-            return start_of(h, kind, sample_rate) if kind == "early" else h
+            return (
+                h
+                if kind == "image"
+                else start_of(h, kind, sample_rate, h.new_tensor(rooms.arrivals(sample_rate).round()))
+            )
 
         def along_the_way(kind: str, item: int, seconds: np.ndarray) -> Tensor:
             rooms, same = self._room(layouts[item], seconds), np.full(len(seconds), item)
@@ -197,10 +205,17 @@ class Shoebox(Assembly, Space):
         rt60 = np.array([layout.rt60 for layout in layouts])
         return self.walls.simulate(Rooms.joined(rooms), rt60, sample_rate, device)
 
-    def _rooms(self) -> int | None:
+    @property
+    def _is_geometry_drawn(self) -> bool:
+        return is_range(self.seating.distance) or self.placement.is_drawn or self.array.is_drawn
+
+    def _layouts(self) -> int | None:
         """How many there are, unless each mixture has its own."""
         layouts = self.placement.layouts
-        return None if layouts == "each" or is_range(self.walls.rt60) else max(1, layouts)
+        return None if layouts == "each" or (not layouts and self._is_geometry_drawn) else max(1, layouts)
+
+    def _rooms(self) -> int | None:
+        return None if is_range(self.walls.rt60) else self._layouts()
 
     def _room(self, layout: RoomLayout, seconds: np.ndarray | None = None) -> Rooms:
         """The room at its start, or once for each of these times."""
@@ -213,3 +228,7 @@ class Shoebox(Assembly, Space):
             self.placement.talker_patterns(placed, angles),
             None if patterns is None else patterns[None][same],
         )
+
+
+def _as_text(point: np.ndarray) -> str:
+    return "[" + ",".join(f"{x:.4g}" for x in point) + "]"

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,6 +32,7 @@ class Layout:
         default_factory=dict
     )  # a value for all sources, or an array with one for each
     files: tuple[Path, ...] = ()
+    delay: float = 0  # of the latest direct sound, in samples
 
     def floor_plan(self, mics: list[int]) -> dict[str, np.ndarray]:
         """What a report needs to draw it."""
@@ -75,7 +76,7 @@ class Space(Options, ABC):
     def check(self, recording: Recording, first: Draws, mixtures: int) -> None:
         """Raises if some of these mixtures cannot be made."""
         for number in range(min(mixtures, 100)):
-            self.layout(recording, Draws(first.seed, number, first.is_dev), recording.duration, False)
+            self.layout(recording, replace(first, number=number), recording.duration, False)
 
     def mixed_per_bin(
         self, sources: Tensor, layouts: Sequence[Any], stft: Stft, sample_rate: int
@@ -110,10 +111,8 @@ def convolved(signals: Tensor, responses: Tensor) -> Tensor:
     )
 
 
-def start_of(responses: Tensor, reference: str, sample_rate: int) -> Tensor:
-    """Responses that end soon after their peak at the microphone that it reaches first."""
-    peaks, taps = responses.abs().argmax(-1, keepdim=True), responses.shape[-1]
-    arrival = peaks.amin(-2, keepdim=True) if reference == "early" else peaks
-    return responses * (
-        torch.arange(taps, device=responses.device) < arrival + REFERENCE_SECONDS[reference] * sample_rate
-    )
+def start_of(responses: Tensor, reference: str, sample_rate: int, arrivals: Tensor) -> Tensor:
+    """Cut soon after ``arrivals``, ``(..., mic)``. The early part ends at all microphones at once."""
+    arrivals = arrivals.amin(-1, keepdim=True) if reference == "early" else arrivals
+    taps = torch.arange(responses.shape[-1], device=responses.device)
+    return responses * (taps < arrivals[..., None] + REFERENCE_SECONDS[reference] * sample_rate)
