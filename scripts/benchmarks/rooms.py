@@ -1,6 +1,8 @@
 """The simulator, and a study with a new room for every mixture."""
 
-from functools import cache
+import time
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +16,7 @@ from scipy.signal import butter, fftconvolve, sosfilt
 
 import gpusep
 from gpusep.scenes.kinds import Room, SmsWsj
+from gpusep.scenes.placement import Placed
 from scripts.benchmarks import peers
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.timing import command, race
@@ -92,16 +95,35 @@ def rooms(data: Path) -> Rows:
         }
 
 
+def as_usual(placed: Placed, s: np.ndarray, rate: int, rt60: float) -> np.ndarray:
+    """The images, as pyroomacoustics' own examples make them."""
+    pra.constants.set("rir_hpf_enable", True)
+    absorption, order = pra.inverse_sabine(rt60, placed.size)
+    room = pra.ShoeBox(placed.size, fs=rate, materials=pra.Material(absorption), max_order=order)
+    room.add_microphone_array(placed.mics.T)
+    for talker, signal in zip(placed.talkers_at(placed.angles), s, strict=True):
+        room.add_source(talker, signal=signal)
+    return room.simulate(return_premix=True)
+
+
+def tuned(placed: Placed, s: np.ndarray, rate: int, rt60: float) -> np.ndarray:
+    h = in_pyroomacoustics(placed.size, placed.talkers_at(placed.angles), placed.mics, rate, rt60)
+    return fftconvolve(s[:, None], h, axes=-1)
+
+
 def array_study(data: Path) -> Rows:
-    """The loop is linear in the mixtures, so it is timed on the first few, with no start-up or reading."""
+    """A loop is linear in the mixtures, so it is timed on the first few, before our run and after it."""
     scene, source = SmsWsj().resolve(), inputs(data / "speech")
     samples, rate = [scene.sample(source, k) for k in range(LOOPED)], scene.recording.sample_rate
+    loops = {
+        "the usual loop": (as_usual, peers.of_pyroomacoustics(partial(pra.bss.auxiva, n_src=2))),
+        "that loop, tuned": (tuned, peers.pca_auxiva),
+    }
 
-    def one(k: int) -> float:
-        turns, layout, placed = samples[k].turns, samples[k].layout, samples[k].layout.placed
+    def one(k: int, simulate: Callable[..., np.ndarray], separate: peers.Peer) -> tuple[float, float]:
+        start, turns, layout = time.perf_counter(), samples[k].turns, samples[k].layout
         turns.write_into(s := np.empty((2, turns.length), np.float32))
-        h = in_pyroomacoustics(placed.size, placed.talkers_at(placed.angles), placed.mics, rate, layout.rt60)
-        images = fftconvolve(s[:, None], h, axes=-1)[..., : turns.length]
+        images = simulate(layout.placed, s, rate, layout.rt60)[..., : turns.length].astype(np.float32)
         spoken = np.array([len(excerpt.signal) for excerpt in turns.excerpts], np.float32)
         images *= (10 ** (turns.levels / 20) / np.sqrt(np.square(images).sum((1, 2)) / spoken))[:, None, None]
         x = images.sum(0)
@@ -110,33 +132,27 @@ def array_study(data: Path) -> Rows:
             * x.std()
             * 10 ** (samples[k].noise.level_db / 20)
         )
-        (y,) = peers.pca_auxiva(torch.from_numpy(x)[None], 1024, 30)
-        return bss_eval_sources(images[:, 0].astype(float), y.numpy().astype(float))[0].mean()
+        (y,) = separate(torch.from_numpy(x)[None], 1024, 30)
+        sdr = bss_eval_sources(images[:, 0].astype(float), y.numpy().astype(float))[0].mean()
+        return time.perf_counter() - start, sdr
 
-    one(0)
-    ((seconds, theirs),) = race(lambda: np.mean(list(map(one, range(LOOPED)))), turns=0)
-    loop = seconds * STUDY / LOOPED
+    for loop in loops.values():
+        one(0, *loop)
+    before = {name: [one(k, *loop) for k in range(0, LOOPED, 2)] for name, loop in loops.items()}
+    with TemporaryDirectory() as out:
+        line = f"run scene=sms_wsj method=auxiva metrics=[sdr] mixtures={STUDY}"
+        seconds, _ = command(*line.split(), f"speech.path={data / 'speech'}", f"out={out}")
+        table = gpusep.load_results(out)
+    for name, loop in loops.items():
+        each, sdr = np.mean(before[name] + [one(k, *loop) for k in range(1, LOOPED, 2)], 0)
+        yield {"run": name, "s": each * STUDY, "times ours": each * STUDY / seconds, "SDR": sdr}
+    peaks = table.groupby(table["mixture"] * 4 // STUDY)["peak_memory_mb"].max()
     yield {
-        "run": f"the loop, scaled from {LOOPED}",
-        "mixtures": STUDY,
-        "s": loop,
-        "times faster": 1.0,
-        "SDR": theirs,
+        "run": "gpusep run",
+        "s": seconds,
+        "SDR": table.query(f"mixture < {LOOPED}")["sdr"].mean(),
+        "peak MB, by quarter": ", ".join(f"{peak:.0f}" for peak in peaks),
     }
-    for count in (STUDY // 4, STUDY):
-        with TemporaryDirectory() as out:
-            line = f"run scene=sms_wsj method=auxiva metrics=[sdr] mixtures={count}"
-            seconds, megabytes = command(*line.split(), f"speech.path={data / 'speech'}", f"out={out}")
-            ours = gpusep.load_results(out).query(f"mixture < {LOOPED}")["sdr"].mean()
-        faster = loop * count / STUDY / seconds
-        yield {
-            "run": "gpusep run",
-            "mixtures": count,
-            "s": seconds,
-            "times faster": faster,
-            "SDR": ours,
-            "peak MB": megabytes,
-        }
 
 
 def training_sets(data: Path) -> Rows:
