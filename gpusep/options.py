@@ -60,7 +60,7 @@ class Options:
     only_with: ClassVar[dict[str, dict[str, Any]]] = {}
 
     def __post_init__(self) -> None:
-        hints = _hints(type(self))  # type: ignore[arg-type]
+        hints = hints_of(type(self))  # type: ignore[arg-type]
         for field in fields(self):
             name, value = field.name, getattr(self, field.name)
             if not (value is None and field.default is None):
@@ -96,7 +96,7 @@ class Options:
         def kinds(hint: Any) -> set[Any]:
             return {hint} if isinstance(hint, type) else set().union(*map(kinds, get_args(hint)))
 
-        return kinds(_hints(cls).get(name)) & {int, float} == {int}  # type: ignore[arg-type]
+        return kinds(hints_of(cls).get(name)) & {int, float} == {int}  # type: ignore[arg-type]
 
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names()}
@@ -118,63 +118,6 @@ class Options:
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
 
-@dataclass(frozen=True, init=False)
-class Assembly(Options):
-    """Each field is a part with options of its own. To a user they are all one flat set."""
-
-    usual: ClassVar[dict[str, Any]] = {}  # the defaults that differ from the parts'
-    gives_way: ClassVar[dict[str, tuple[str, ...]]] = {}  # those of them that lapse once these others are set
-
-    def __init__(self, **options: Any) -> None:
-        for name in options.keys() - self.names():
-            raise unknown("option", self.key(name), map(self.key, self.names()))
-        values = self.usual | options
-        for name, others in self.gives_way.items():
-            is_usual = {
-                k: _as_tuples(options.get(k, v)) == v
-                for k, v in self.defaults().items()
-                if k in (name, *others)
-            }
-            if is_usual[name] and not all(is_usual.values()):
-                values[name] = None
-        for name, kind in self._kinds().items():
-            object.__setattr__(self, name, kind(**{k: values[k] for k in kind.names() if k in values}))
-
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        return {k: v for kind in cls._kinds().values() for k, v in kind.defaults().items()} | cls.usual
-
-    @classmethod
-    def is_whole(cls, name: str) -> bool:
-        return any(kind.is_whole(name) for kind in cls._kinds().values())
-
-    def values(self) -> dict[str, Any]:
-        return {k: v for part in self._parts() for k, v in part.values().items()}
-
-    def locations(self) -> tuple[str, ...]:
-        return tuple(name for part in self._parts() for name in part.locations())
-
-    def unused(self) -> dict[str, str]:
-        return {k: v for part in self._parts() for k, v in part.unused().items()}
-
-    def having(self, **parts: Options) -> Self:
-        """A copy with these parts in place of its own."""
-        copy = object.__new__(type(self))
-        vars(copy).update({name: getattr(self, name) for name in self._kinds()} | parts)
-        return copy
-
-    @classmethod
-    def _kinds(cls) -> dict[str, type[Options]]:
-        return {field.name: _hints(cls)[field.name] for field in fields(cls)}  # type: ignore[arg-type]
-
-    def _parts(self) -> list[Options]:
-        return [getattr(self, name) for name in self._kinds()]
-
-
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if _is_list(value) else value
-
-
 def _spelt(value: Any) -> str:
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -191,11 +134,11 @@ def checked(key: str, value: Any, hint: Any) -> Any:
             raise InputError(f"{key} must be between {span}, got {value:g}")
         return value
     if origin is Literal:
-        if _is_list(value) or value not in arguments:
+        if is_list(value) or value not in arguments:
             raise unknown(key, value, arguments)
         return value
     if origin is tuple:
-        items = tuple(checked(key, item, arguments[0]) for item in (value if _is_list(value) else [value]))
+        items = tuple(checked(key, item, arguments[0]) for item in (value if is_list(value) else [value]))
         if ... not in arguments and (len(items) != 2 or items[0] > items[1]):
             raise InputError(f"a range of {key} is [low,high], got {list(items)}")
         return items
@@ -206,7 +149,7 @@ def _first_that_fits(key: str, value: Any, hints: tuple[Any, ...]) -> Any:
     if value is None and NoneType in hints:
         return None
     errors, choices = [], (hint for hint in hints if hint is not NoneType)
-    for hint in sorted(choices, key=lambda hint: (get_origin(hint) is tuple) != _is_list(value)):
+    for hint in sorted(choices, key=lambda hint: (get_origin(hint) is tuple) != is_list(value)):
         try:
             return checked(key, value, hint)
         except InputError as error:
@@ -217,7 +160,7 @@ def _first_that_fits(key: str, value: Any, hints: tuple[Any, ...]) -> Any:
     )
 
 
-def _is_list(value: Any) -> bool:
+def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
@@ -236,7 +179,7 @@ def _plain(key: str, value: Any, kind: Any) -> Any:
 
 
 @cache
-def _hints(cls: type) -> dict[str, Any]:
+def hints_of(cls: type) -> dict[str, Any]:
     return get_type_hints(cls, include_extras=True)
 
 

@@ -14,13 +14,14 @@ from torch import Tensor
 from gpusep.dsp.stft import Stft
 from gpusep.errors import InputError
 from gpusep.io.usercode.opened import OUR_THREADS
-from gpusep.options import Assembly, RecordingSetup
+from gpusep.options import RecordingSetup
 from gpusep.scenes.acoustics.diffuse import diffuse
 from gpusep.scenes.acoustics.shoebox import Shoebox
 from gpusep.scenes.acoustics.space import Layout, Space
 from gpusep.scenes.activity import Activity, Turns, level_gains
+from gpusep.scenes.assembly import Assembly
 from gpusep.scenes.draws import SAMPLED_FIRST, Draws
-from gpusep.scenes.geometry import angles_between
+from gpusep.scenes.geometry.points import angles_between
 from gpusep.scenes.noise import Noise, NoiseDraw
 from gpusep.scenes.recording import Recording
 from gpusep.scenes.scene import Batch, Scene, SceneInputs, alike
@@ -110,7 +111,8 @@ class MixedScene(Assembly, Scene):
 
     def longest_delay(self, inputs: SceneInputs) -> float:
         draws = (_draws(inputs, number) for number in range(SAMPLED_FIRST))
-        return max(self.space.layout(self.recording, one, 0, False).delay for one in draws)
+        layouts = (self.space.layout(self.recording, one, 0, False) for one in draws)
+        return max(layout.delay(self.recording.sample_rate) for layout in layouts)
 
     def sample(self, inputs: SceneInputs, number: int) -> Sample:
         if inputs.pool is None:

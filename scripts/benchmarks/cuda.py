@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from tempfile import TemporaryDirectory
 
 import torch
@@ -96,6 +97,17 @@ def _beside(count: int, ours: tuple[float, float], theirs: tuple[float, float]) 
     }
 
 
+def rooms() -> Rows:
+    """Two talkers and six microphones in 8 × 6 × 3 m at RT60 0.5 s, each room with its own positions."""
+    size, generator = torch.tensor([8.0, 6.0, 3.0]), torch.Generator().manual_seed(0)
+    for count, absorption in product((1, 1000), ("sabine", "fitted")):
+        talkers = size * (0.1 + 0.2 * torch.rand(count, 2, 3, generator=generator))
+        mics = size / 2 + 0.2 * torch.rand(count, 6, 3, generator=generator)
+        simulate = partial(gpusep.room_responses, size.cuda(), talkers, mics, RATE, rt60=0.5)
+        ((seconds, _),) = race(partial(simulate, absorption=absorption))
+        yield {"rooms": count, "absorption": absorption, "rooms a second": round(count / seconds)}
+
+
 def sweeps() -> Rows:
     study = "method=auxiva scene.rt60=0.2 scene.sample_rate=16000 metrics=[sdr,sir,sar]"
     for overrides in ("mixtures=1", "mixtures=2000", "mixtures=20000", f"{study} mixtures=2000"):
@@ -116,7 +128,8 @@ if __name__ == "__main__":
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {time.strftime('%F')}", flush=True)
     subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py"], check=True)
     for part, needs in (
-        (sweeps, ["hydra", "pyroomacoustics"]),
+        (rooms, []),
+        (sweeps, ["hydra", "av", "pyroomacoustics"]),
         (methods, []),
         (peers, ["torchiva", "fast_bss_eval"]),
     ):

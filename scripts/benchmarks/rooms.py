@@ -15,8 +15,8 @@ from mir_eval.separation import bss_eval_sources
 from scipy.signal import butter, fftconvolve, sosfilt
 
 import gpusep
+from gpusep.scenes.geometry.placement import Placed
 from gpusep.scenes.kinds import Room, SmsWsj
-from gpusep.scenes.placement import Placed
 from scripts.benchmarks import peers
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.timing import command, race

@@ -13,12 +13,15 @@ from gpusep.dsp.linalg import transform
 from gpusep.dsp.steering import SPEED_OF_SOUND, delay_matrix
 from gpusep.dsp.stft import Stft
 from gpusep.errors import InputError
-from gpusep.options import Assembly, Options, Range, RecordingSetup
+from gpusep.options import Options, Range, RecordingSetup
 from gpusep.runtime.chunks import in_chunks
 from gpusep.scenes.acoustics.image_sources import NEAREST
 from gpusep.scenes.acoustics.space import Heard, Layout, Space
+from gpusep.scenes.assembly import Assembly
 from gpusep.scenes.draws import Draws
-from gpusep.scenes.geometry import Array, Seating, at_angles
+from gpusep.scenes.geometry.array import Array
+from gpusep.scenes.geometry.points import at_angles
+from gpusep.scenes.geometry.seating import Seating
 from gpusep.scenes.recording import Recording
 
 USUAL_SPACING = 0.02

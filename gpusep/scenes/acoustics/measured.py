@@ -18,7 +18,7 @@ from gpusep.scenes.acoustics.decay import measure_rt60
 from gpusep.scenes.acoustics.response_sets import Position, one_room, positions_in
 from gpusep.scenes.acoustics.space import Heard, Layout, Space, convolved, start_of
 from gpusep.scenes.draws import Draws
-from gpusep.scenes.geometry import Array
+from gpusep.scenes.geometry.array import Array
 from gpusep.scenes.recording import Recording
 
 MAX_RESPONSE_SECONDS = 30
@@ -27,6 +27,9 @@ MAX_RESPONSE_SECONDS = 30
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Responses(Layout):
     responses: np.ndarray  # (source, mic, tap)
+
+    def delay(self, sample_rate: int) -> float:
+        return np.abs(self.responses).argmax(-1).max()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +85,6 @@ class MeasuredRoom(Space):
             else None,
             facts={"rt60_measured": float(np.mean(rt60s))},
             files=tuple(positions[name].file for name in names),
-            delay=np.abs(responses).argmax(-1).max(),
             responses=np.stack(responses),
         )
 

@@ -32,7 +32,10 @@ class Layout:
         default_factory=dict
     )  # a value for all sources, or an array with one for each
     files: tuple[Path, ...] = ()
-    delay: float = 0  # of the latest direct sound, in samples
+
+    def delay(self, sample_rate: int) -> float:
+        """Of the latest direct sound, in samples."""
+        return 0
 
     def floor_plan(self, mics: list[int]) -> dict[str, np.ndarray]:
         """What a report needs to draw it."""

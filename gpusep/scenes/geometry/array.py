@@ -1,11 +1,6 @@
-"""An array of microphones and the talkers around it, in the array's own frame.
-
-Its centre is the origin, and angles are in degrees, anticlockwise from its x axis. That axis points from
-microphone 0 to the last of a line, and to microphone 0 of a circle.
-"""
+"""An array of microphones, in its own frame."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -17,15 +12,13 @@ from gpusep.dsp.fft import fast_length, irfft_
 from gpusep.dsp.steering import SPEED_OF_SOUND
 from gpusep.errors import InputError
 from gpusep.options import DERIVED, MAX_CHANNELS, Drawn, Options, Range, RecordingSetup, Spacing
-from gpusep.scenes.draws import SAMPLED_FIRST, Draws, is_range, span
+from gpusep.scenes.draws import is_range, span
+from gpusep.scenes.geometry.points import at_angles
 from gpusep.scenes.recording import Recording
 
-IN_FRONT = (20.0, 160.0)  # a line cannot tell its two sides apart, and hardly anything near its ends
-ALL_ROUND = (0.0, 360.0)
 DIFFERENTIAL_SPACING, USUAL_RADIUS = 0.012, 0.1
 GOLDEN_ANGLE = 180 * (3 - 5**0.5)
-TRIES = 2000
-Degrees = Annotated[float, Range(-360, 360, "degrees")]
+SCATTERED = 2000  # points in a ball, of which the first that are far enough apart are taken
 Position = tuple[Annotated[float, Range(-100, 100, "metres")], ...]
 
 
@@ -105,11 +98,8 @@ class Array(Options):
     def facts(self, positions: np.ndarray) -> dict[str, float]:
         if self._is_round:
             return {"radius_drawn": float(np.linalg.norm(positions[0]))}
-        return (
-            {"spacing_drawn": float(np.linalg.norm(positions[1] - positions[0]))}
-            if self.spacing and len(positions) > 1
-            else {}
-        )
+        has_spacing = self.spacing and len(positions) > 1
+        return {"spacing_drawn": float(positions[1, 0] - positions[0, 0])} if has_spacing else {}
 
     def patterns(self, facing: float) -> np.ndarray | None:
         """``1 ± 0.5 cos θ``, as the image-source method takes them."""
@@ -146,115 +136,6 @@ class Array(Options):
             raise InputError(f"scene.mics={mics}, but scene.array has {len(positions)} positions")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Seating(Options):
-    """Where the talkers are, seen from above."""
-
-    group = "scene"
-
-    distance: Drawn[Annotated[float, Range(0.05, 100, "metres")]] = 1.5
-    angles: tuple[Degrees, ...] = DERIVED  # stays None where each layout draws its own
-    angle_range: tuple[Degrees, Degrees] | None = None  # in front of a line, and all round any other array
-    min_separation: Annotated[float, Range(0, 180, "degrees")] = DERIVED
-    min_gap: Annotated[float, Range(0, 100, "metres")] = 0.0
-    region: Literal["ring", "square"] = "ring"
-
-    only_with = {
-        **{name: {"angles": None} for name in ("min_separation", "min_gap", "region")},
-        "angle_range": {"angles": None, "region": "ring"},
-    }
-
-    def resolve(self, sources: int, array: Array) -> Self:
-        is_in_front = array.array == "line" and not self.is_square
-        seating = self.defaulting(
-            min_separation=min(30.0, 100 / sources), angle_range=None if is_in_front else ALL_ROUND
-        )
-        if self.angles is not None and len(self.angles) != sources:
-            raise InputError(f"scene.angles has {len(self.angles)} angles for {sources} sources")
-        if self.is_square and not is_range(self.distance):
-            raise InputError("scene.region=square needs a range of scene.distance: [nearest, half the side]")
-        if seating._slack(sources) < 0:
-            raise InputError(
-                f"{sources} talkers {seating.min_separation:g}° apart do not fit between "
-                f"{seating._arc[0]:g}° and {seating._arc[1]:g}°: lower scene.min_separation"
-            )
-        return seating
-
-    @property
-    def is_square(self) -> bool:
-        return self.region == "square" and self.angles is None
-
-    def furthest(self) -> Self:
-        return self if self.is_square else replace(self, distance=span(self.distance)[1])
-
-    def draw(self, sources: int, random: np.random.Generator, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
-        """Each talker's angle and distance."""
-        distances, (near, far) = draws.values("distance", self.distance, sources), span(self.distance)
-        if self.angles is not None:
-            return np.array(self.angles), distances
-        # If the first layouts all fit with little patience, the later ones will with much.
-        for attempt in range(TRIES * (1 if draws.number < SAMPLED_FIRST else 100)):
-            if self.is_square:
-                x, y = random.uniform(-far, far, (2, sources))
-                angles, distances = np.degrees(np.arctan2(y, x)) % 360, np.hypot(x, y)
-            else:
-                angles = self._angles(sources, random)
-                distances = random.uniform(near, far, sources) if attempt else distances
-            gaps = (np.linalg.norm(a - b) for a, b in combinations(at_angles(angles, distances), 2))
-            is_apart = not (angles_between(angles) < self.min_separation - 1e-9).any()
-            if is_apart and distances.min() >= near and all(gap >= self.min_gap for gap in gaps):
-                return angles, distances
-        raise InputError(
-            f"{sources} talkers {self.min_gap:g} m and {self.min_separation:g}° apart do not fit within "
-            f"{far:g} m of the array: lower scene.min_gap or scene.min_separation"
-        )
-
-    def _angles(self, sources: int, random: np.random.Generator) -> np.ndarray:
-        """Uniform over all the ways to keep the talkers ``min_separation`` apart."""
-        spare, start = random.uniform(0, self._slack(sources), sources), self._arc[0]
-        if self._is_all_round:
-            spare[0], turn = 0, random.uniform(0, 360)
-            return (
-                start
-                + random.permutation(turn + np.sort(spare) + np.arange(sources) * self.min_separation) % 360
-            )
-        return random.permutation(start + np.sort(spare) + np.arange(sources) * self.min_separation)
-
-    @property
-    def _arc(self) -> tuple[float, float]:
-        return self.angle_range or IN_FRONT
-
-    @property
-    def _is_all_round(self) -> bool:
-        return self._arc[1] - self._arc[0] >= 360
-
-    def _slack(self, sources: int) -> float:
-        if self._is_all_round:
-            return 360 - sources * self.min_separation
-        return self._arc[1] - self._arc[0] - (sources - 1) * self.min_separation
-
-
-def at_angles(
-    angles: np.ndarray, distances: np.ndarray | float, heights: np.ndarray | float = 0
-) -> np.ndarray:
-    """Points ``(..., 3)``."""
-    turn = np.radians(angles)
-    points = np.empty((*np.broadcast(turn, distances, heights).shape, 3))
-    points[..., 0], points[..., 1], points[..., 2] = (
-        distances * np.cos(turn),
-        distances * np.sin(turn),
-        heights,
-    )
-    return points
-
-
-def angles_between(angles: np.ndarray) -> np.ndarray:
-    """From each talker to the nearest other one; NaN for one who is alone."""
-    apart = np.abs((angles[:, None] - angles + 180) % 360 - 180)
-    np.fill_diagonal(apart, np.inf if len(angles) > 1 else np.nan)
-    return apart.min(1)
-
-
 def even_spacing(positions: np.ndarray) -> float | None:
     """Of microphones that stand in a line at equal steps."""
     steps = np.diff(positions, axis=0)
@@ -264,9 +145,9 @@ def even_spacing(positions: np.ndarray) -> float | None:
 
 def _in_a_ball(mics: int, random: np.random.Generator) -> np.ndarray:
     """Two opposite each other on its surface, and the others anywhere inside, half a radius apart."""
-    ways = random.standard_normal((TRIES, 3))
+    ways = random.standard_normal((SCATTERED, 3))
     ways /= np.linalg.norm(ways, axis=1, keepdims=True)
-    points, inside = [ways[0], -ways[0]], iter(ways[1:] * np.cbrt(random.random((TRIES - 1, 1))))
+    points, inside = [ways[0], -ways[0]], iter(ways[1:] * np.cbrt(random.random((SCATTERED - 1, 1))))
     while len(points) < mics:
         if np.linalg.norm(points - (point := next(inside)), axis=1).min() >= 0.5:
             points.append(point)

@@ -10,7 +10,9 @@ from gpusep.errors import InputError
 from gpusep.options import DERIVED, Drawn, Options, Range
 from gpusep.scenes.acoustics.image_sources import NEAREST
 from gpusep.scenes.draws import Draws, is_range, span
-from gpusep.scenes.geometry import Array, Degrees, Seating, at_angles
+from gpusep.scenes.geometry.array import Array
+from gpusep.scenes.geometry.points import Degrees, at_angles
+from gpusep.scenes.geometry.seating import Seating
 from gpusep.scenes.recording import Recording
 
 ARRAY_HEIGHT = 1.4
@@ -34,10 +36,18 @@ class Placed:
     distances: np.ndarray
     heights: np.ndarray
     turned: np.ndarray  # degrees, away from the array
+    talker_pattern: str
 
     def talkers_at(self, angles: np.ndarray) -> np.ndarray:
         """``(..., source, 3)``, for talkers who have gone round the array to ``angles``."""
         return self.centre * [1, 1, 0] + at_angles(self.facing + angles, self.distances, self.heights)
+
+    def talker_patterns(self, angles: np.ndarray) -> np.ndarray | None:
+        """``(..., source, 4)``, as the image-source method takes them."""
+        if not (omni := OMNI_SHARE.get(self.talker_pattern)):
+            return None
+        ahead = at_angles(self.facing + angles + 180 + self.turned, 1 - omni)
+        return np.concatenate([np.full_like(ahead[..., :1], omni), ahead], -1)
 
     def is_free(self, points: np.ndarray, margin: float, clearance: float = NEAREST) -> np.ndarray:
         to_mics = np.linalg.norm(points[..., None, :] - self.mics, axis=-1).min(-1)
@@ -126,18 +136,13 @@ class Placement(Options):
                     talkers[..., 2] = draws.values("height", self.talker_height, sources)
                 for k in np.flatnonzero(_is_inside(np.hstack([mics, talkers]), size, margin).all(-1))[:1]:
                     seats = angles, distances, talkers[k, :, 2], turned
-                    placed = Placed(size, centres[k], facings[k], offsets, mics[k], *seats)
+                    placed = Placed(
+                        size, centres[k], facings[k], offsets, mics[k], *seats, self.talker_pattern
+                    )
                     if placed.is_free(talkers[k], margin).all():
                         return placed
             angles, distances = seating.draw(sources, random, draws)
         raise InputError(self._why_not(size, mics[0], talkers[0], distances))
-
-    def talker_patterns(self, placed: Placed, angles: np.ndarray) -> np.ndarray | None:
-        """``(..., source, 4)``, as the image-source method takes them."""
-        if not (omni := OMNI_SHARE.get(self.talker_pattern)):
-            return None
-        ahead = at_angles(placed.facing + angles + 180 + placed.turned, 1 - omni)
-        return np.concatenate([np.full_like(ahead[..., :1], omni), ahead], -1)
 
     def walk(self, placed: Placed, draws: Draws) -> Walk | None:
         if not (speed := draws.value("speed", self.speed)):
@@ -149,6 +154,18 @@ class Placement(Options):
             raise InputError("a talker is too near a wall or a microphone to walk: change scene.distance")
         way = draws.stream("way").choice([-1, 1], len(placed.angles))
         return Walk(speed, way * np.degrees(speed / placed.distances), free * [[-1], [1]])
+
+    def facts(self, placed: Placed, walk: Walk | None, seconds: float) -> dict[str, Any]:
+        facts = {
+            "size_drawn": _as_text(placed.size),
+            "centre_drawn": _as_text(placed.centre),
+            "distance_drawn": placed.distances,
+            "talker_height_drawn": placed.heights,
+            "speed_drawn": walk.speed if walk else 0.0,
+        }
+        if span(self.speed)[1]:
+            facts["angle_end"] = placed.angles + (walk.progress(np.array([seconds]))[0] if walk else 0)
+        return facts | ({} if self.talker_pattern == "omni" else {"talker_facing_drawn": placed.turned})
 
     def noise_source(self, placed: Placed, draws: Draws) -> np.ndarray:
         points = draws.stream("noise source").uniform(WALL_MARGIN, placed.size - WALL_MARGIN, (100, 3))
@@ -189,6 +206,10 @@ class Placement(Options):
             for number in np.flatnonzero(~_is_inside(points, size, 0))[:1]:
                 return f"{kind} {number} at {points[number].round(2).tolist()} is outside the room of {room}"
         return "a talker stands on a microphone: change scene.distance or scene.angles"
+
+
+def _as_text(point: np.ndarray) -> str:
+    return "[" + ",".join(f"{x:.4g}" for x in point) + "]"
 
 
 def _near_the_middle(size: Iterable[float]) -> tuple[float, ...]:
