@@ -137,6 +137,14 @@ def test_bad_input_names_its_cause(changed, words):
         gpusep.room_responses(**usual | changed)
 
 
+def test_a_callers_autocast_changes_nothing_and_the_result_can_join_a_graph():
+    with torch.autocast("cpu"):
+        h = gpusep.room_responses(SIZE, SOURCES, MICS, 8000, rt60=0.2)
+    assert torch.equal(h, gpusep.room_responses(SIZE, SOURCES, MICS, 8000, rt60=0.2))
+    (h * (gain := torch.ones(1, requires_grad=True))).square().sum().backward()
+    assert gain.grad > 0
+
+
 def test_it_needs_only_torch():
     call = f"gpusep.room_responses({SIZE}, {SOURCES}, {MICS}, 8000, rt60=0.2)"
     program = f"import gpusep, sys; {call}; print(*sys.modules)"

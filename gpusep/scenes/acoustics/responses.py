@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from gpusep.errors import InputError
 from gpusep.io.arrays import Signal
 from gpusep.options import Range, SampleRate, checked
+from gpusep.runtime.precision import computing
 from gpusep.scenes.acoustics.image_sources import NEAREST, Rooms, simulate
 from gpusep.scenes.acoustics.reverberation import MAX_RT60, check_reached, fitted, sabine, taps_for
 
@@ -75,14 +76,15 @@ def room_responses(
     rooms = _checked(Rooms(**{name: _flattened(batch, *array) for name, array in geometry.items()}))
     (wanted,) = (_flattened(batch, *array) for array in decay.values())
 
-    if rt60 is not None and formula != "sabine":
-        found = fitted(rooms, wanted, sample_rate, device)
-        check_reached(rooms.size, wanted, found.measured)
-        h = found.responses
-        h = h if seconds is None else pad(h, (0, max(1, round(seconds * sample_rate)) - h.shape[-1]))
-    else:
-        walls = wanted.reshape(-1, 3, 2) if rt60 is None else sabine(rooms.size, wanted)
-        h = simulate(rooms, walls, taps_for(rooms.size, walls, sample_rate, seconds), sample_rate, device)
+    with computing():
+        if rt60 is not None and formula != "sabine":
+            found = fitted(rooms, wanted, sample_rate, device)
+            check_reached(rooms.size, wanted, found.measured)
+            h = found.responses
+            h = h if seconds is None else pad(h, (0, max(1, round(seconds * sample_rate)) - h.shape[-1]))
+        else:
+            walls = wanted.reshape(-1, 3, 2) if rt60 is None else sabine(rooms.size, wanted)
+            h = simulate(rooms, walls, taps_for(rooms.size, walls, sample_rate, seconds), sample_rate, device)
     h = h.view(*batch, *h.shape[1:])
     return h.numpy() if not devices and any(isinstance(value, np.ndarray) for value in given) else h
 
