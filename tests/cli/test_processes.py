@@ -103,7 +103,7 @@ def cap():
 
 
 @pytest.mark.parametrize(
-    "line", ["scene.rt60=5 scene.size=[1,5,3]", "scene.duration=600 scene.mics=16 scene.spacing=0.01"]
+    "line", ["scene.rt60=5 scene.size=[1,2,2]", "scene.duration=600 scene.mics=16 scene.spacing=0.01"]
 )
 def test_limits_are_refused_under_a_cap_on_memory_and_time(line, tmp_path):
     process = start(f"run {line}", tmp_path / "out", preexec_fn=cap)

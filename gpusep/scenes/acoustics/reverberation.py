@@ -144,7 +144,7 @@ def fitted(rooms: Rooms, rt60: np.ndarray, sample_rate: int, device: torch.devic
         if not len(left := np.flatnonzero(np.abs(measured - rt60) > AIM * rt60)):
             break
         too_little, too_much = np.where(found > rt60, (loss, too_much), (too_little, loss))
-        guess, low, high = (loss * found)[left] / rt60[left], too_little[left], too_much[left]
+        guess, low, high = loss[left] * found[left] / rt60[left], too_little[left], too_much[left]
         loss[left] = np.where((low < guess) & (guess < high), guess, (low + high) / 2)
         h, found[left] = tried(left, taps)
         for k, own in zip(left, h, strict=True):
