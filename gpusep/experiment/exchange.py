@@ -92,8 +92,9 @@ def _rival_exports(cell: Cell, estimates: Estimates) -> tuple[dict[Path, dict[in
 
 
 def _signatures(cell: Cell) -> dict[int, Signature]:
+    rate = cell.scene.setup().sample_rate
     return {
-        k: signature(mix, cell.scene.setup().sample_rate)
+        k: signature(mix, rate)
         for batch in batches(cell, range(cell.mixtures), BATCH)
         for k, mix in zip(batch.indices, batch.mixture.cpu().numpy(), strict=True)
     }

@@ -33,9 +33,8 @@ def settled(given: O, resolve: Callable[[O], O]) -> Settled[O]:
         values = values | {name: defaults[name] for name in idle}
         resolved = resolve(given.from_values(values))
 
-    derived = [
-        name for name, default in defaults.items() if default is None and name not in given.locations()
-    ]
+    locations = given.locations()
+    derived = [name for name, default in defaults.items() if default is None and name not in locations]
     if any(values[name] is not None for name in derived):
         values = values | {name: resolved.values()[name] for name in derived}
         for name in (name for name in derived if values[name] is not None):
@@ -44,11 +43,11 @@ def settled(given: O, resolve: Callable[[O], O]) -> Settled[O]:
                 if all(_same(value, without[k]) for k, value in resolved.values().items()):
                     values[name] = None
 
-    first = defaults | given.first_defaults
+    first, left_out = defaults | given.first_defaults, {*locations, *resolved.unused()}
     departures = {
         name: as_data(value)
         for name, value in values.items()
-        if name not in (*given.locations(), *resolved.unused()) and not _same(value, first[name])
+        if name not in left_out and not _same(value, first[name])
     }
     return Settled(resolved, departures, {given.key(name): f"it needs {need}" for name, need in idle.items()})
 

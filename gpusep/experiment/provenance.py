@@ -167,8 +167,8 @@ def _stored_metric(metric: Metric, asked_at: float) -> StoredMetric:
 
 
 def _first_defaults(options: Options) -> dict[str, Any]:
-    first = options.defaults() | options.first_defaults
-    return {k: v for k, v in first.items() if v is not None and k not in options.locations()}
+    first, locations = options.defaults() | options.first_defaults, options.locations()
+    return {k: v for k, v in first.items() if v is not None and k not in locations}
 
 
 def _columns(values: dict[str, Any]) -> dict[str, Any]:

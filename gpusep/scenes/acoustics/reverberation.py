@@ -54,7 +54,7 @@ def sabine(size: np.ndarray, rt60: np.ndarray) -> np.ndarray:
             f"by Sabine's formula, a room of {size[k].round(2).tolist()} m rings for {shortest[k]:.3f} s at "
             f"least, not {rt60[k]:.3g} s: raise rt60, or use absorption=fitted"
         )
-    return on_every_wall(absorption)
+    return _on_every_wall(absorption)
 
 
 def driest(size: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ def driest(size: np.ndarray) -> np.ndarray:
     return 12 * np.log(10) / (SPEED_OF_SOUND * (1 / size).sum(-1))
 
 
-def on_every_wall(absorption: np.ndarray) -> np.ndarray:
+def _on_every_wall(absorption: np.ndarray) -> np.ndarray:
     return np.broadcast_to(absorption[:, None, None], (len(absorption), 3, 2))
 
 
@@ -121,7 +121,9 @@ def taps_for(
 def first_guess(size: np.ndarray, rt60: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
     """The loss that should give ``rt60``, and the taps that it needs."""
     loss = np.divide(predicted_rt60(size, 1), rt60, out=np.full_like(rt60, np.inf), where=rt60 > 0)
-    return loss, _within_limits(size, _absorbing(loss), response_taps(size, rt60, sample_rate), sample_rate)
+    return loss, _within_limits(
+        size, absorption_of(loss), response_taps(size, rt60, sample_rate), sample_rate
+    )
 
 
 def fitted(rooms: Rooms, rt60: np.ndarray, sample_rate: int, device: torch.device) -> Simulation:
@@ -129,7 +131,7 @@ def fitted(rooms: Rooms, rt60: np.ndarray, sample_rate: int, device: torch.devic
     loss, taps = first_guess(rooms.size, rt60, sample_rate)
 
     def tried(some: np.ndarray, taps: np.ndarray, mics: slice = slice(None)) -> tuple[Tensor, np.ndarray]:
-        h = simulate(rooms.part(some, mics=mics), _absorbing(loss[some]), taps[some], sample_rate, device)
+        h = simulate(rooms.part(some, mics=mics), absorption_of(loss[some]), taps[some], sample_rate, device)
         return h, mean_t30(h, sample_rate) * (rt60[some] > 0)
 
     if len(lively := np.flatnonzero(loss < LIVELY)):  # 48 dB of the decay, at a third of the microphones
@@ -150,7 +152,7 @@ def fitted(rooms: Rooms, rt60: np.ndarray, sample_rate: int, device: torch.devic
         for k, own in zip(left, h, strict=True):
             if abs(found[k] - rt60[k]) < abs(measured[k] - rt60[k]):
                 responses[k, ..., : own.shape[-1]], measured[k], best[k] = own, found[k], loss[k]
-    return Simulation(responses, _absorbing(best), taps, measured)
+    return Simulation(responses, absorption_of(best), taps, measured)
 
 
 def check_reached(size: np.ndarray, rt60: np.ndarray, measured: np.ndarray) -> None:
@@ -161,8 +163,8 @@ def check_reached(size: np.ndarray, rt60: np.ndarray, measured: np.ndarray) -> N
         )
 
 
-def _absorbing(loss: np.ndarray) -> np.ndarray:
-    return on_every_wall(-np.expm1(-loss))
+def absorption_of(loss: np.ndarray) -> np.ndarray:
+    return _on_every_wall(-np.expm1(-loss))
 
 
 def _within_limits(

@@ -14,11 +14,11 @@ from gpusep.scenes.acoustics.image_sources import Rooms
 from gpusep.scenes.acoustics.reverberation import (
     MAX_RT60,
     Simulation,
+    absorption_of,
     driest,
     first_guess,
     fitted,
     mean_t30,
-    on_every_wall,
     response_taps,
     sabine,
     taps_for,
@@ -85,7 +85,7 @@ class Walls(Options):
         size, rt60 = np.repeat(sizes, 2, 0), np.tile(self.ends(), len(sizes))
         if self.is_fitted:
             loss, taps = first_guess(size, rt60, sample_rate)
-            absorption = on_every_wall(-np.expm1(-loss))
+            absorption = absorption_of(loss)
         else:
             taps = taps_for(size, absorption := self._given(size, rt60), sample_rate)
         if self.simulator == "pyroomacoustics":
