@@ -54,18 +54,20 @@ def separate(
         sample_rate: In Hz.
         method: One of ``list_methods()``, or a function or module of your own.
         sources: How many talkers; by default one for each channel, or as many as ``pedersen`` finds.
-        images: The true sources ``(..., source, channel, sample)``, for the ``oracle_*`` methods.
+        images: The true sources ``(..., source, channel, sample)``, for the ``oracle_*`` methods, and
+            for a function of your own that asks for them.
         mic_positions: In metres, ``(channel, 3)``, for a function of your own that asks for them.
         progress: Called with the fraction done, as a long recording is separated in pieces.
-        options: The method's own, named as the ``method.*`` keys.
+        options: The method's own, named as the ``method.*`` keys, such as ``beamformer="mvdr"``.
 
     Returns:
-        The last stage, ``(..., source, sample)``, at the input's length and level.
+        The last stage, ``(..., source, sample)``, at the input's length and level. Any spare
+        outputs of your own function are among them.
     """
     x = as_tensor("mixture", mixture, "channel", MAX_CHANNELS)
     channels, length = x.shape[-2:]
     kind, truth = method_from(method), []
-    if images is not None and kind.sees_truth:
+    if images is not None and kind.sees:
         s = as_tensor("images", images, "channel", MAX_CHANNELS).to(x.device)
         if s.ndim != x.ndim + 1 or (*s.shape[:-3], *s.shape[-2:]) != x.shape:
             raise InputError(f"images {tuple(s.shape)} do not fit the mixture {tuple(x.shape)}")
@@ -82,7 +84,7 @@ def separate(
     def whole(recordings: Tensor, *truth: Tensor) -> Tensor:
         told = None if positions is None else positions.expand(len(recordings), -1, -1)
         batch = MixtureBatch.of(recordings, setup.sample_rate, setup.sources, mic_positions=told)
-        *_, last = chosen(batch.with_images(*truth) if truth else batch)
+        last = chosen.last(batch.with_images(*truth) if truth else batch)
         return (last.estimate * batch.level).to(x.dtype)
 
     pieces = partial(in_pieces, whole, sample_rate=setup.sample_rate, piece=piece, progress=progress)
@@ -115,7 +117,7 @@ def prepared(
     setup = RecordingSetup(rate, channels, checked("sources", sources, Sources), has_positions=has_positions)
     chosen = chosen.resolve(setup)
     piece = length
-    if kind.footprint.is_known and not (kind.counts_sources or kind.sees_truth):
+    if kind.footprint.is_known and not (kind.counts_sources or kind.sees):
         piece = min(length, max(chosen.longest(setup, length, PIECE_VALUES), SHORTEST_PIECE_SECONDS * rate))
     chosen.check_length(setup, piece)
     if channels * length > MAX_SAMPLES:
@@ -140,6 +142,7 @@ def score(
     Args:
         reference: The true sources, ``(..., source, sample)``.
         estimate: The same shape, in any order. If one is a little shorter, the other is cut to it.
+            Of more estimates than references, those that match best are scored.
         sample_rate: In Hz.
         metrics: Column names from docs/metrics.md, or functions of your own.
         mixture: The unprocessed microphone ``(..., sample)``, which ``sdr_gain`` and the mask scores
@@ -178,6 +181,7 @@ def score(
         scores = match.scores(chosen)
         for code, errors in match.raised.items():
             raised.update(dict.fromkeys(f"{code.name} raised {error}" for error in errors.values()))
+        delays = torch.cat([delays.gather(1, match.order), delays[:, y.shape[1] :]], 1)  # not the spares'
         return delays, match.order, match.silent_reference, match.silent_estimate, *scores.values()
 
     with computing(), reusing_memory(s.numel()):
@@ -212,7 +216,7 @@ def _evened(estimate: Any, rate: int) -> Any:
 def _of_one_length(signals: dict[str, Tensor], rate: int, may_be_late: bool) -> list[Tensor]:
     *batch, sources, length = shape = tuple(signals["reference"].shape)
     for name, signal in signals.items():
-        expected = (*batch, 1 if name == "mixture" else sources)
+        expected = (*batch, 1 if name == "mixture" else max(sources, signal.shape[-2]))
         if signal.shape[:-1] != expected or not is_remainder(length, signal.shape[-1], rate, may_be_late):
             given = tuple((signal.squeeze(-2) if name == "mixture" else signal).shape)
             but = ", without the sources" * (name == "mixture")

@@ -21,7 +21,7 @@ def main(arguments: Namespace) -> int:
     )
     names, reference = _sources(arguments.reference, sounds)
     estimate_names, estimate = _sources(arguments.estimate, sounds)
-    if len(reference) != len(estimate):
+    if len(estimate) < len(reference):
         raise InputError(f"counts differ: {len(reference)} reference(s) and {len(estimate)} estimate(s)")
 
     metrics = [name for text in arguments.metrics for name in text.split(",")]
@@ -34,6 +34,8 @@ def main(arguments: Namespace) -> int:
         print(as_text(table).to_csv(index=False), end="")
     else:
         print(table.to_string(index=False, float_format="{:.3f}".format))
+    if spare := [name for name in estimate_names if name not in matched]:
+        print(f"gpusep: not scored, as others match better: {', '.join(spare)}", file=sys.stderr)
     for warning in caught or []:
         print(f"gpusep: {warning.message}", file=sys.stderr)
     return 0

@@ -13,15 +13,16 @@ from gpusep.runtime.chunks import in_chunks
 def best_order(score: Tensor) -> Tensor:
     """For ``score`` ``(..., source, output)``, each source's output in the best one-to-one match.
 
-    Every permutation is tried, in one matrix product. Ties keep the order as it is.
+    There may be more outputs than sources. Every choice and order of them is tried, in one matrix
+    product. Ties keep the order as it is.
     """
-    size = score.shape[-1]
-    orders, picks = _permutations(size, score.device)
+    sources, outputs = score.shape[-2:]
+    orders, picks = _permutations(sources, outputs, score.device)
 
     def best(flat: Tensor) -> Tensor:
         return orders[(flat @ picks.to(flat.dtype)).argmax(-1)]
 
-    order = in_chunks(best, score.reshape(-1, size * size), item_bytes=8 * len(orders))
+    order = in_chunks(best, score.reshape(-1, sources * outputs), item_bytes=8 * len(orders))
     return order.reshape(score.shape[:-1])
 
 
@@ -31,6 +32,6 @@ def reorder(values: Tensor, order: Tensor) -> Tensor:
 
 
 @cache
-def _permutations(size: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    orders = torch.tensor(list(permutations(range(size))))
+def _permutations(sources: int, outputs: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    orders = torch.tensor(list(permutations(range(outputs), sources)))
     return orders.to(device), one_hot(orders).flatten(1).T.float().to(device)

@@ -30,7 +30,7 @@ class Estimates(Method):
     name = "estimates"
     min_channels = 1
     needs_a_channel_per_source = False
-    sees_truth = True  # to find the delay of files that are finished already
+    sees = ("references", "images")  # to find the delay of files that are finished already
 
     path: str | None = None
     align: bool = False
@@ -57,8 +57,10 @@ class Estimates(Method):
         return EstimateFiles(self.folder)
 
     def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
-        if mixture.images is None:
-            raise ValueError("estimates are checked against the references, and were given none")
+        heard = self.truth(mixture.references)[:, :, 0]
+        if mixture.images is not mixture.references:
+            # One that is in step with the microphones is not late, though a dry reference is ahead of it.
+            heard = torch.cat([heard, self.truth(mixture.images)[:, :, 0]], 1)
         length, read = mixture.length, [self._read(mixture, item) for item in range(len(mixture.names))]
         lengths = np.array([[len(signal) for signal in signals] for signals, _ in read])
         longest = max(length, lengths.max())
@@ -66,7 +68,7 @@ class Estimates(Method):
             np.array([[audio.fitted(one, longest) for one in signals] for signals, _ in read])
         )
         y = y.to(mixture.level) / mixture.level
-        delays = find_delays(mixture.images[:, :, 0], y[..., :length], mixture.sample_rate)
+        delays = find_delays(heard, y[..., :length], mixture.sample_rate)
         details: dict[str, Tensor] = {
             "estimate_delay": delays,
             "estimate_extra_samples": delays.new_tensor(lengths - length),

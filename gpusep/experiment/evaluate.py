@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from gpusep.errors import one_line
-from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.kept_audio import as_arrays, read_stages
 from gpusep.experiment.plan import Job
 from gpusep.experiment.rows import Rows
@@ -43,10 +42,16 @@ class Evaluation:
         rate, names = self.setup.sample_rate, list(map(scene.clip_names, batch.indices))
         known = {"names": names, "mic_positions": batch.mic_positions}
         self.mixture = MixtureBatch.of(batch.mixture, rate, self.setup.sources, **known)
-        images = batch.references / self.mixture.level.unsqueeze(1)
-        self.truth = Truth(images, self.mixture.waveform, rate)
+        self.references = batch.references / self.mixture.level.unsqueeze(1)
+        self.truth = Truth(self.references, self.mixture.waveform, rate)
         self.rows = Rows(batch, self.truth)
         self.scored: dict[str, tuple[Tensor, Match]] = {}
+
+    @cached_property
+    def images(self) -> Tensor:
+        if self.batch.images is self.batch.references:
+            return self.references
+        return self.batch.images / self.mixture.level.unsqueeze(1)
 
     def outcome(self, job: Job) -> Outcome:
         """A batch that raises is tried again mixture by mixture, so that only the culprits fail."""
@@ -67,11 +72,9 @@ class Evaluation:
         )
 
     def given_to(self, method: Pipeline) -> MixtureBatch:
-        separator, mixture = method.separator, self.mixture
-        mixture = replace(mixture, images=self.truth.images) if separator.sees_truth else mixture
-        if isinstance(separator, Estimates) and self.batch.references is not self.batch.images:
-            # One that is in step with the microphones is not late, though a dry reference is ahead of it.
-            mixture = mixture.with_images(torch.cat([self.batch.references, self.batch.images], 1))
+        separator = method.separator
+        truth: dict[str, Any] = {name: getattr(self, name) for name in separator.sees}
+        mixture = replace(self.mixture, **truth)
         spectra = self.scene.mixed_per_bin(self.batch, separator.stft(mixture.sample_rate))
         return mixture if spectra is None else replace(mixture, spectra=spectra / mixture.level.unsqueeze(-1))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from gpusep.dsp.stft import Stft
 from gpusep.methods.base import Stage
@@ -30,14 +31,13 @@ def read_stages(paths: Sequence[Path], device: torch.device) -> list[Stage]:
     if not all("stages" in arrays for arrays in items):
         return []
 
-    def stacked(name: str) -> np.ndarray:
-        return np.stack([arrays[name] for arrays in items])
-
     stages = []
     for name, about in json.loads(items[0]["stages"].item()).items():
-        estimate, mask = torch.from_numpy(stacked(f"estimate.{name}")).to(device), None
+        outputs = [torch.from_numpy(arrays[f"estimate.{name}"]) for arrays in items]
+        estimate, mask = pad_sequence(outputs, batch_first=True).to(device), None  # some have more spares
         if "bins" in about:
-            bits = np.unpackbits(stacked(f"mask.{name}"), axis=-1, count=about["bins"])
+            packed = np.stack([arrays[f"mask.{name}"] for arrays in items])
+            bits = np.unpackbits(packed, axis=-1, count=about["bins"])
             mask = torch.from_numpy(bits).to(device, torch.bool).mT
         mics, stft = about["mics"] and tuple(about["mics"]), about["stft"] and Stft(*about["stft"])
         stages.append(Stage(name, estimate, mics, stft, mask))

@@ -128,7 +128,6 @@ def _speech_part(cell: Cell) -> dict[str, Part]:
 
 def _method_part(cell: Cell) -> Part:
     method, code = cell.method, method_code(cell)
-    steps = (method.dereverberation, method.separator)
     places = {key: str(path) for key, path in named_files(cell).items()}
     identity = {f"method.{name}": value for name, value in cell.departures["method"].items()}
     versions = {name: str(version) for name, version in method.versions().items()}
@@ -142,15 +141,20 @@ def _method_part(cell: Cell) -> Part:
     def by_column(options: dict[str, Any]) -> dict[str, Any]:
         return {f"method_{name}" if name in TAKEN else name: value for name, value in options.items()}
 
+    own, first_defaults, only_with = method.separator.names(), dict[str, Any](), dict[str, Any]()
+    for step in method.around:
+        first_defaults |= {k: v for k, v in _first_defaults(step).items() if k not in own}
+        only_with |= {k: v for k, v in step.only_with.items() if k not in own}
     # A new argument of a user's function comes with new code, and so says nothing of the earlier rows.
-    first_defaults = {k: v for step in steps[: 1 if code else 2] for k, v in _first_defaults(step).items()}
+    first_defaults |= {} if code else _first_defaults(method.separator)
+    only_with |= method.separator.only_with
     facts = method.separator.facts(cell.scene.setup())
     return Part(
         name=method.name,
         identity=identity,
         columns=_columns({"method": method.name, **by_column(method.values()), **facts}),
         first_defaults=_columns(by_column(first_defaults)),
-        only_with=by_column({name: by_column(v) for step in steps for name, v in step.only_with.items()}),
+        only_with=by_column({name: by_column(v) for name, v in only_with.items()}),
         places=places,
         versions=versions,
     )

@@ -98,20 +98,21 @@ def _cell(
         ignored["method.wpe"] = "method=estimates is separated already"
     before = settled(method.dereverberation, lambda step: step.resolve(setup))
     separator = settled(method.separator, lambda step: step.resolve(setup))
+    after = settled(method.beamforming, lambda step: step.resolve(setup))
 
     cell = Cell(
         scene.options,
         speech.options if scene.options.uses_speech else None,
-        Pipeline(before.options, separator.options),
+        Pipeline(before.options, separator.options, after.options),
         tuple(map(metric_of, run.metrics)),
         run,
         own,
         {
             "scene": scene.departures,
             "speech": speech.departures,
-            "method": before.departures | separator.departures,
+            "method": before.departures | separator.departures | after.departures,
         },
-        ignored | scene.ignored | before.ignored | separator.ignored,
+        ignored | scene.ignored | before.ignored | separator.ignored | after.ignored,
         pools,
     )
     _check(cell)

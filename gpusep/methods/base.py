@@ -1,9 +1,9 @@
 """What every separator is: a frozen dataclass of its own options, with a version and one call."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import asdict, dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from torch import Tensor
 
@@ -19,7 +19,7 @@ class Stage:
     """One named result of a method."""
 
     name: str
-    estimate: Tensor  # (batch, source, sample), at the level of MixtureBatch.waveform
+    estimate: Tensor  # (batch, output, sample), at the level of MixtureBatch.waveform; some may be spare
     mics: tuple[int, ...] | None = None  # each output's reference microphone; 0 if None
     stft: Stft | None = None  # of the mask, and of the ideal mask that it is judged by
     mask: Tensor | None = None  # (batch, source, freq, frame); boolean if binary
@@ -36,7 +36,7 @@ class Method(Options, ABC):
     min_channels: ClassVar[int] = 2
     needs_a_channel_per_source: ClassVar[bool] = True
     counts_sources: ClassVar[bool] = False  # outputs that it does not find are silent
-    sees_truth: ClassVar[bool] = False
+    sees: ClassVar[tuple[Literal["images", "references"], ...]] = ()  # of MixtureBatch; nothing if blind
     takes_spectra: ClassVar[bool] = False  # so that mixing bin by bin can feed it
     footprint: ClassVar[Footprint] = Footprint()
 
@@ -65,6 +65,16 @@ class Method(Options, ABC):
     def inner_methods(self) -> tuple["Method", ...]:
         """The methods that its options choose to run inside it."""
         return ()
+
+    def truth(self, seen: Tensor | None) -> Tensor:
+        """One of the things that it ``sees``, which the caller may have left out."""
+        if seen is None:
+            raise InputError(f"{self.name} needs the true sources: pass images=, or run a study")
+        return seen
+
+    def key_for_reuse(self) -> Hashable:
+        """Equal for two methods only if they make the same of a mixture."""
+        return self
 
     def facts(self, setup: RecordingSetup) -> dict[str, object]:
         """Columns that say something of the method in this setup."""

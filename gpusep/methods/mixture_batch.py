@@ -30,7 +30,9 @@ class MixtureBatch:
     sample_rate: int
     sources: int
     spectra: Tensor | None = None  # given where mixing was done bin by bin
-    images: Tensor | None = None  # (batch, source, channel, sample), given to oracles alone
+    # The truth, (batch, source, channel, sample), for a method that names it in `sees`:
+    images: Tensor | None = None  # each talker as the microphones hear it
+    references: Tensor | None = None  # what is scored against, which may hold less of the room
     mic_positions: Tensor | None = None  # (batch, channel, 3) in metres, where they are known
     names: Sequence[tuple[str, ...]] = ()  # what each mixture's files may be called
     history: Hashable = None  # what has been done to the waveform
@@ -42,7 +44,9 @@ class MixtureBatch:
         return cls((recordings / level).to(torch.float32), level, sample_rate, sources, **rest)
 
     def with_images(self, images: Tensor) -> Self:
-        return replace(self, images=(images / self.level.unsqueeze(1)).float())
+        """With these as its images and as its references."""
+        images = (images / self.level.unsqueeze(1)).float()
+        return replace(self, images=images, references=images)
 
     @property
     def length(self) -> int:
@@ -59,6 +63,10 @@ class MixtureBatch:
             result = compute()
             cache.latest[step] = key, result, self.clock() - start
         return cache.latest[step][1]
+
+    def refund(self, seconds: float) -> None:
+        """Takes work off the clock, so that what follows is not charged for it."""
+        self.cache.seconds_saved -= seconds
 
     def clock(self) -> float:
         """Seconds, on a clock that charges a reused step what it first cost."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 from gpusep.bss.wpe import dereverberate, wpe_stft
 from gpusep.errors import InputError, unknown
 from gpusep.methods.base import Method, Stage
+from gpusep.methods.beamforming import Beamforming
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import Options, Range, RecordingSetup
 
@@ -41,44 +43,80 @@ class Dereverberation(Options):
 class Pipeline:
     dereverberation: Dereverberation
     separator: Method
+    beamforming: Beamforming
 
     @staticmethod
     def defaults(kind: type[Method]) -> dict[str, Any]:
-        return Dereverberation.defaults() | kind.defaults()
+        return Dereverberation.defaults() | Beamforming.defaults() | kind.defaults()
 
     @classmethod
     def build(cls, kind: type[Method], values: Mapping[str, Any]) -> Self:
-        own = kind.names()
+        """A user's option that is named as a step's is the user's own."""
+        own, known = kind.names(), cls.defaults(kind)
         for name in values:
-            if name not in own and name not in Dereverberation.names():
-                raise unknown("option", kind.key(name), map(kind.key, cls.defaults(kind)))
+            if name not in known:
+                raise unknown("option", kind.key(name), map(kind.key, known))
+
+        def of_step(step: type[Options]) -> dict[str, Any]:
+            return {name: values[name] for name in step.names() if name in values and name not in own}
+
         return cls(
-            Dereverberation(**{name: value for name, value in values.items() if name not in own}),
+            Dereverberation(**of_step(Dereverberation)),
             kind.from_values({name: value for name, value in values.items() if name in own}),
+            Beamforming(**of_step(Beamforming)),
         )
 
     def __call__(self, mixture: MixtureBatch) -> Iterator[Stage]:
-        return self.separator.stages(self.dereverberation(mixture))
+        """Each stage of the separator, with the beamformer after it."""
+        mixture = self.dereverberation(mixture)
+        stages = self.separator.stages(mixture)
+
+        def reach(name: str) -> Stage:
+            return next(stage for stage in stages if stage.name == name)
+
+        for name in self.separator.stage_names:
+            stage = mixture.reuse(f"stage {name}", self.separator.key_for_reuse(), partial(reach, name))
+            start = mixture.clock()
+            stage = self.beamforming(mixture, stage)
+            spent = mixture.clock() - start
+            yield stage
+            mixture.refund(spent)  # the next stage does not build on it
+
+    def last(self, mixture: MixtureBatch) -> Stage:
+        """The last stage alone, so that no other is beamformed."""
+        mixture = self.dereverberation(mixture)
+        *_, stage = self.separator.stages(mixture)
+        return self.beamforming(mixture, stage)
 
     @property
     def name(self) -> str:
         return self.separator.name
 
+    @property
+    def around(self) -> tuple[Options, ...]:
+        """The steps before and after the separator."""
+        return self.dereverberation, self.beamforming
+
     def values(self) -> dict[str, Any]:
-        return self.dereverberation.values() | self.separator.values()
+        return self.dereverberation.values() | self.beamforming.values() | self.separator.values()
 
     def versions(self) -> dict[str, int]:
         """Of each step that it runs."""
         steps = {method.name: method.version for method in (self.separator, *self.separator.inner_methods())}
-        return steps | ({"wpe": self.dereverberation.version} if self.dereverberation.wpe else {})
+        steps |= {"wpe": self.dereverberation.version} if self.dereverberation.wpe else {}
+        return steps | ({"beamformer": self.beamforming.version} if self.beamforming.beamformer else {})
 
     def resolve(self, setup: RecordingSetup) -> Self:
-        return type(self)(self.dereverberation.resolve(setup), self.separator.resolve(setup))
+        return type(self)(
+            self.dereverberation.resolve(setup),
+            self.separator.resolve(setup),
+            self.beamforming.resolve(setup),
+        )
 
     def longest(self, setup: RecordingSetup, length: int, most: int = MAX_VALUES) -> int:
         """The samples that fit in ``most`` values, judged from a recording of ``length``."""
-        stft = self.separator.stft(setup.sample_rate)
-        return length * most // self.separator.footprint.values(stft, setup, length)
+        held = self.separator.footprint.values(self.separator.stft(setup.sample_rate), setup, length)
+        return length * most // max(held, self.beamforming.held(setup, length))
 
     def check_length(self, setup: RecordingSetup, length: int) -> None:
         if length > (longest := self.longest(setup, length)):

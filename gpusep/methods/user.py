@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from gpusep.errors import InputError
 from gpusep.io.usercode.code import UserCode, names_a_file, user_code
@@ -18,7 +19,7 @@ from gpusep.methods.base import Method, Stage
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.registry import method_class, method_classes
-from gpusep.options import RecordingSetup
+from gpusep.options import MAX_SOURCES, RecordingSetup
 
 GIVEN = ("sample_rate", "sources", "mic_positions")  # arguments that come from the scene
 REQUIRED = inspect.Parameter.empty
@@ -30,16 +31,27 @@ def method_from(spec: str | Callable[..., Any], stored: bool = False) -> type[Me
     if not (callable(spec) or names_a_file(spec)):
         return method_class(str(spec))
     code = user_code(spec, stored)
-    name = f"user_{code.name}" if code.name in method_classes() else code.name
-    parameters = _parameters(code.target)[0 if isinstance(code.target, type) else 1 :]
+    is_class, is_oracle = isinstance(code.target, type), _needs(code.target, "images")
+    name = _name(code.name, is_oracle)
+    parameters = _parameters(code.target)[0 if is_class else 1 :]
+    given = (*GIVEN, "images") if is_oracle and not is_class else GIVEN
     bound = code.target.keywords if isinstance(code.target, partial) else ()
     members = {
         "name": name,
         "code": code,
-        "declared": {p.name: p.default for p in parameters if p.name not in GIVEN},
+        "declared": {p.name: p.default for p in parameters if p.name not in given},
+        "sees": ("images",) if is_oracle else (),
         "first_defaults": dict.fromkeys(bound, REQUIRED),
     }
     return type(name, (UserMethod,), members)
+
+
+def _name(own: str, is_oracle: bool) -> str:
+    """Unlike any built-in one. Tables and reports know an oracle by its name."""
+    if not is_oracle:
+        return f"user_{own}" if own in method_classes() else own
+    name = f"oracle_{own.removeprefix('oracle_')}"
+    return f"oracle_user_{name.removeprefix('oracle_')}" if name in method_classes() else name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,14 +85,9 @@ class UserMethod(Method):
 
     def resolve(self, setup: RecordingSetup) -> Self:
         target = self.code.target
-        if isinstance(target, type):
-            if _accepted(target, {"mic_positions": None}):
-                raise InputError(
-                    f"mic_positions can differ between mixtures: ask for it in {self.name}'s call"
-                )
-            target = getattr(target, "forward", target.__call__)
-        needs = any(p.name == "mic_positions" and p.default is REQUIRED for p in _parameters(target))
-        if needs and not setup.has_positions:
+        if isinstance(target, type) and _accepted(target, {"mic_positions": None}):
+            raise InputError(f"mic_positions can differ between mixtures: ask for it in {self.name}'s call")
+        if _needs(target, "mic_positions") and not setup.has_positions:
             raise InputError(f"{self.name} asks for mic_positions, which are not known here")
         return super().resolve(setup)
 
@@ -94,30 +101,43 @@ class UserMethod(Method):
         texts = {k: os.path.expanduser(v) for k, v in self.arguments.items() if isinstance(v, str | Path)}
         return {name: Path(text).resolve() for name, text in texts.items() if os.path.exists(text)}
 
+    def key_for_reuse(self) -> Hashable:
+        """Arrays and the like have no plain equality, so only the very same object will do."""
+
+        def key(value: Any) -> Hashable:
+            if isinstance(value, list | tuple):
+                return type(value), *map(key, value)
+            return repr(value) if isinstance(value, int | float | str | Path) else id(value)
+
+        return type(self), key(list(self.arguments.items()))
+
     def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
         target, arguments = self.code.target, self.arguments
         known = {"sample_rate": mixture.sample_rate, "sources": mixture.sources}
         recordings = (mixture.waveform * mixture.level).float()  # a copy, at its own level
-        expected = (mixture.sources, mixture.length)
         with self.code.running(self.named_files().values()):
             if isinstance(target, type):
                 target, arguments = self._instance(**_accepted(target, known)), {}
-            told = (
-                {}
-                if mixture.mic_positions is None
-                else _accepted(target, {"mic_positions": mixture.mic_positions.clone()})
-            )
+            told = _accepted(target, self._of_each(mixture))
             with self.code.ready(target, recordings.device) as function:
                 separate = partial(function, **arguments | _accepted(target, known))
                 if isinstance(target, nn.Module) or getattr(target, "gpusep_batched", False):
-                    estimate = self._checked(separate(recordings, **told), (len(recordings), *expected))
+                    estimate = self._checked(separate(recordings, **told), mixture, len(recordings))
                 else:
                     outputs = (
                         separate(x, **{name: v[item].double().cpu().numpy() for name, v in told.items()})
                         for item, x in enumerate(recordings.double().cpu().numpy())
                     )
-                    estimate = torch.stack([self._checked(output, expected) for output in outputs])
+                    # Where some mixtures have more spare outputs, the others get silent ones.
+                    estimate = pad_sequence([self._checked(y, mixture) for y in outputs], batch_first=True)
         yield Stage("output", (estimate.to(recordings.device) / mixture.level).float())
+
+    def _of_each(self, mixture: MixtureBatch) -> dict[str, Tensor]:
+        """Copies of what it may be told of each mixture."""
+        told = {} if mixture.mic_positions is None else {"mic_positions": mixture.mic_positions.clone()}
+        if self.sees:
+            told["images"] = (self.truth(mixture.images) * mixture.level.unsqueeze(1)).float()
+        return told
 
     def _instance(self, **known: int) -> Any:
         """A class is built once for its options, from a seed of its own."""
@@ -130,13 +150,24 @@ class UserMethod(Method):
                 instances[key] = self.code.target(**self.arguments, **known)
         return instances[key]
 
-    def _checked(self, output: Any, shape: tuple[int, ...]) -> Tensor:
+    def _checked(self, output: Any, mixture: MixtureBatch, *batch: int) -> Tensor:
         tensor = output if isinstance(output, Tensor) else torch.from_numpy(np.array(output, float))
-        if tensor.shape != shape or tensor.is_complex():
+        shapes = [(*batch, outputs, mixture.length) for outputs in range(mixture.sources, MAX_SOURCES + 1)]
+        if tensor.shape not in shapes or tensor.is_complex():
             raise InputError(
-                f"{self.name} must return real (..., source, sample) = {shape}, got {tuple(tensor.shape)}"
+                f"{self.name} must return real (..., source, sample) = {shapes[0]}, or up to {MAX_SOURCES} "
+                f"outputs with spare ones, got {tuple(tensor.shape)}"
             )
         return tensor
+
+
+def _needs(target: Any, name: str) -> bool:
+    """Whether its call has such an argument after the mixture, with no default."""
+    if isinstance(target, type):
+        parameters = _parameters(getattr(target, "forward", target.__call__))[2:]
+    else:
+        parameters = _parameters(target)[1:]
+    return any(p.name == name and p.default is REQUIRED for p in parameters)
 
 
 def _parameters(target: Any) -> list[inspect.Parameter]:

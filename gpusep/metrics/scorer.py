@@ -10,7 +10,7 @@ from torch import Tensor
 from gpusep.dsp.assignment import best_order, reorder
 from gpusep.dsp.stft import Stft, mask_stft
 from gpusep.io.usercode.code import UserCode
-from gpusep.metrics.bss_eval import BssEval
+from gpusep.metrics.bss_eval import CEILING_DB, BssEval
 from gpusep.metrics.declaration import Metric
 from gpusep.metrics.mask_scores import ideally_masked, mask_errors
 
@@ -48,7 +48,7 @@ class Truth:
 
 
 class Match:
-    """Outputs paired with sources by the largest total SIR, as BSS Eval pairs them.
+    """Outputs paired with sources by the largest total SIR, as BSS Eval pairs them. Spare ones are left out.
 
     Every attribute is ``(batch, source, ...)``, in the order of the references, and is taken at the
     microphone where that source's output is heard.
@@ -73,7 +73,7 @@ class Match:
         else:
             each = [truth.bss(mic).ratios(outputs[:, n, None]) for n, mic in enumerate(self.mics)]
             pairs = {name: torch.cat([one[name] for one in each], -1) for name in each[0]}
-        self.order = best_order(pairs["sir"].nan_to_num(0))
+        self.order = _matched(pairs)
         self.ratios: dict[str, Tensor] = {
             k: v.gather(-1, self.order[..., None])[..., 0] for k, v in pairs.items()
         }
@@ -141,6 +141,16 @@ class Match:
                 values = metric.compute(self).double()
                 self._computed[metric] = values.masked_fill(silent | values.isinf(), torch.nan)
         return {metric.name: self._computed[metric] for metric in metrics}
+
+
+def _matched(pairs: dict[str, Tensor]) -> Tensor:
+    """Each source's output, from the ratios ``(batch, source, output)``."""
+    sir = pairs["sir"].nan_to_num(0)
+    if sir.shape[-1] == sir.shape[-2]:
+        return best_order(sir)
+    # SIR is deaf to noise: by it, an output of noise with a trace of one talker would pass for that talker.
+    chosen = best_order(pairs["sdr"].nan_to_num(-2 * CEILING_DB)).sort(-1).values
+    return chosen.gather(-1, best_order(sir.take_along_dim(chosen.unsqueeze(1), -1)))
 
 
 def _is_silent(signal: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import torch
 import gpusep
 from gpusep.experiment.cell import RunOptions
 from gpusep.io import audio
+from gpusep.methods.beamforming import Beamforming
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.pipeline import Dereverberation, Pipeline
 from gpusep.methods.registry import method_classes
@@ -33,6 +34,10 @@ METHOD_VARIANTS = {
     "multistage": [
         {"smooth_on": "mixture"},
         *({"first_stage": name} for name in ("auxiva", "ilrma", "fastmnmf", "cacgmm")),
+    ],
+    "oracle_wiener": [
+        *({"beamformer": name} for name in ("mvdr", "gev", "wpd")),
+        {"beamformer": "gev", "beamformer_normalisation": "ban"},
     ],
     "pedersen": [{"reverberant": True}],
     "unprocessed": [{"wpe": True}],
@@ -121,7 +126,7 @@ def first_defaults():
     }
     found = {
         name: kind.defaults() | kind.first_defaults
-        for name, kind in (kinds | {"wpe": Dereverberation}).items()
+        for name, kind in (kinds | {"wpe": Dereverberation, "beamformer": Beamforming}).items()
     }
     found["run"] = RunOptions().of_mixtures() | RunOptions.first_defaults
     return json.loads(json.dumps(found))

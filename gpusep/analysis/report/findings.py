@@ -63,6 +63,11 @@ def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
             yield f"Some comparisons have {flag} on their two sides: {advice}."
 
 
+def _is_oracle(method: str) -> bool:
+    """A user's is named as ours are, after its file where two files have one of that name."""
+    return method.rpartition(":")[2].startswith("oracle_")
+
+
 def _mean(design: Design, sample: StageScores, metric: str) -> float:
     """With failures scored as unprocessed, so that failing cannot win."""
     return float(pd.Series(sample.penalised[:, design.metrics.index(metric)]).mean())
@@ -89,7 +94,7 @@ def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
     between = {frozenset((test.cell_a, test.cell_b)): test for test in tests.itertuples()}
     sentences = []
     for scene, samples in scenes.items():
-        blind = [sample for sample in samples if not sample.method.startswith("oracle_")]
+        blind = [sample for sample in samples if not _is_oracle(sample.method)]
         ranked = blind if len({sample.method for sample in blind}) > 1 else samples
         best, *rest = sorted(ranked, key=lambda sample: -better * _mean(design, sample, metric))
         rivals = ((s, between.get(frozenset((best.cell, s.cell)))) for s in rest)

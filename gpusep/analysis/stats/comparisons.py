@@ -21,6 +21,7 @@ FIGURES = (
     *("effect_size", "df", "p_paired", "p_holm", "failed_a", "failed_b", "missing_a", "missing_b"),
     *("flags", "cell_a", "cell_b"),
 )
+UNORDERED = ("beamformer",)  # factors whose levels are all neighbours, as methods are
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ def pairs(design: Design) -> Iterator[Pair]:
                     yield Pair("method", a, b)
 
     for factor in design.factors:
-        neighbours = (pair for line in lines_along(factor, finals) for pair in pairwise(line))
+        lines = lines_along(factor, finals)
+        every = (combinations(line, 2) if factor in UNORDERED else pairwise(line) for line in lines)
+        neighbours = (pair for some in every for pair in some)
         yield from (Pair(factor, a, b) for a, b in dict.fromkeys(neighbours))
 
 

@@ -14,7 +14,7 @@ from gpusep.store.columns import SCENE_OPTIONS, SILENT_OUTPUT, STAND_IN, Roles
 ASSUMED = {"method": "method", "stage": "output", "final": True, "source": 0, "status": "ok"}
 NAMED_WITHIN = {"talker": "speech_id", "layout": "scene_id"}  # other speech has other talkers
 TRAITS = ("mic", "device", "code_version", "speech_id", "outside_assumptions")
-FIRST_METHOD_OPTIONS = ("first_stage", "ica_nfft", "nfft")  # others follow these
+FIRST_METHOD_OPTIONS = ("beamformer", "first_stage", "ica_nfft", "nfft")  # others follow these
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,13 @@ class Design:
         """A cell's level of each factor that applies to its method, and has an effect there."""
         factors = (*self.scene_factors, *self.method_factors[options["method"]])
         needs = {name: self.only_with.get(name, {}).items() for name in factors}
-        return {k: options[k] for k in factors if all(options.get(o) in (None, v) for o, v in needs[k])}
+
+        def is_met(other: str, needed: Any) -> bool:
+            if isinstance(needed, list):  # any of these; null is the step switched off
+                return other not in factors or options[other] in needed
+            return options.get(other) in (None, needed)
+
+        return {k: options[k] for k in factors if all(is_met(*need) for need in needs[k])}
 
     def _varied(self, options: list[str], known: list[str], cells: pd.DataFrame | None = None) -> list[str]:
         """The options that tell cells apart, without those that only follow another."""

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from gpusep.dsp.elementwise import nonzero, power
 from gpusep.dsp.masks import ideal_binary_mask
-from gpusep.errors import InputError
 from gpusep.methods.base import MaskingMethod, Stage
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.runtime.chunks import in_chunks
@@ -16,7 +15,7 @@ from gpusep.runtime.chunks import in_chunks
 
 @dataclass(frozen=True, kw_only=True)
 class Oracle(MaskingMethod):
-    sees_truth = True
+    sees = ("references",)
     takes_spectra = True  # microphone 0 hears the same under either way of mixing
     min_channels = 1
     needs_a_channel_per_source = False
@@ -25,8 +24,6 @@ class Oracle(MaskingMethod):
     def mask(self, S: Tensor) -> Tensor: ...
 
     def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
-        if mixture.images is None:
-            raise InputError(f"{self.name} needs the true sources: pass images=, or run a study")
         stft = self.stft(mixture.sample_rate)
 
         def of_chunk(x: Tensor, s: Tensor) -> tuple[Tensor, ...]:
@@ -36,7 +33,7 @@ class Oracle(MaskingMethod):
         estimate, mask = in_chunks(
             of_chunk,
             mixture.waveform[:, :1],
-            mixture.images[:, :, 0],
+            self.truth(mixture.references)[:, :, 0],
             item_bytes=16 * mixture.sources * stft.units(mixture.length),
         )
         yield Stage("output", estimate, stft=stft, mask=mask)
