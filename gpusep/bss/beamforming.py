@@ -87,17 +87,22 @@ def wpd(X: Tensor, Y: Tensor, mics: Mics, *, loading: float, taps: int, delay: i
     times the GEV filter, is 1 at the microphone, and is 0 for the earlier frames.
     """
     S, N = _covariances(X, Y, mics, loading)
-    steering = pad(matvec(N, _principal_filter(S, N, mics)).mT, (0, taps * X.shape[1]))
+    steering = pad(matvec(N, _principal_filter(S, N, mics)).permute(2, 0, 1), (0, taps * X.shape[1]))
     variances = power(Y)
     variances = variances / nonzero(variances.mean(-1, keepdim=True)) + VARIANCE_FLOOR
-    stacked, filters = _with_past(X, taps, delay), []
-    for v, variance, mic in zip(steering.unsqueeze(-1), variances.split(1, 1), mics, strict=True):
-        R = weighted_gram(stacked, 1 / variance).movedim(0, -1)
-        R = loaded(_of_unit_trace(R), loading).movedim(-1, 0)
-        w = torch.cholesky_solve(v, torch.linalg.cholesky_ex(R).L)
-        response = (v.mH @ w).real.clamp_min(tiny(v))
-        filters.append(w * v[:, mic, None].conj() / response)  # scales v without dividing by its entry
-    return torch.cat(filters, -1).mH @ stacked
+
+    def in_bins(X: Tensor, steering: Tensor, variances: Tensor) -> Tensor:
+        stacked, filters = _with_past(X, taps, delay), []
+        for n, mic in enumerate(mics):
+            v, R = steering[:, n, :, None], weighted_gram(stacked, 1 / variances[:, n, None])
+            R = loaded(_of_unit_trace(R.movedim(0, -1)), loading).movedim(-1, 0)
+            w = torch.cholesky_solve(v, torch.linalg.cholesky_ex(R).L)
+            response = (v.mH @ w).real.clamp_min(tiny(v))
+            filters.append(w * v[:, mic, None].conj() / response)  # scales v without dividing by its entry
+        return torch.cat(filters, -1).mH @ stacked
+
+    rows = steering.shape[-1]
+    return in_chunks(in_bins, X, steering, variances, item_bytes=16 * rows * (X.shape[-1] + rows))
 
 
 def masks(X: Tensor, Y: Tensor, mics: Mics) -> tuple[Tensor, Tensor]:

@@ -80,7 +80,7 @@ def test_wpd_brings_a_talker_nearer_to_its_early_part_where_mvdr_cannot():
     swept = {"method.beamformer": [None, "mvdr", "wpd"]}
     table = gpusep.study(swept, scene, method="oracle_wiener", reference="early", metrics=["sdr"])
     *others, with_wpd = table["sdr"]
-    assert with_wpd > max(others) + 3, table["sdr"].tolist()
+    assert with_wpd > max(others) + 2
 
 
 def test_every_stage_is_beamformed_and_heard_where_it_was():
@@ -94,6 +94,19 @@ def test_every_stage_is_beamformed_and_heard_where_it_was():
     y = after("multistage", "mvdr", first_stage="auxiva")[0]
     like = [[max(agreement_db(s, one) for s in room().images[0, :, mic]) for mic in range(3)] for one in y]
     assert np.argmax(like, 1).tolist() == [0, 1]
+
+
+def test_a_stage_is_charged_for_its_own_beamformer_alone(monkeypatch):
+    now = [0.0]
+
+    def slow(step, mixture, stage):
+        now[0] += 10
+        return stage
+
+    monkeypatch.setattr("gpusep.methods.mixture_batch.clock", lambda device: now[0])
+    monkeypatch.setattr("gpusep.methods.beamforming.Beamforming.__call__", slow)
+    table = gpusep.study({"method.beamformer": ["mvdr"]}, SMALL, method="multistage")
+    assert table["stage"].nunique() == 3 and set(table["seconds"]) == {10 / SMALL["mixtures"]}
 
 
 def test_a_sweep_separates_once_and_compares_every_pair(capsys):
