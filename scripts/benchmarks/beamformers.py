@@ -51,12 +51,8 @@ def beamformers(data: Path) -> Rows:
         estimate = gpusep.separate(batch.mixture, RATE, "oracle_wiener", images=batch.images) / mixture.level
         for name, peers in PEERS.items():
             step = Beamforming.build({"beamformer": name}).resolve(RecordingSetup(RATE, mics, 2))
-            settings = step.stft(RATE, mixture.length), step.beamformer_loading
-            counts = {peer: 2 if peer == "torchaudio" else 1 for peer in peers}  # the others take seconds
-            rivals = {
-                peer: partial(_one_by_one, peers[peer], mixture.waveform[:n], estimate[:n], *settings)
-                for peer, n in counts.items()
-            }
+            settings = mixture.waveform, estimate, step.stft(RATE, mixture.length), step.beamformer_loading
+            rivals = {peer: partial(_one_by_one, core, *settings) for peer, core in peers.items()}
             figures = versus(batch, partial(_ours, step, mixture, estimate), rivals)
             yield {"beamformer": name, "microphones": mics, "mixtures": len(estimate), **figures}
 
