@@ -30,6 +30,24 @@ def iterative_projection(W: Tensor, V: Tensor) -> Tensor:
     return W
 
 
+def projected_row(V: Tensor, a: Tensor) -> Tensor:
+    """One such row, from its own ``V`` ``(batch, M, M, freq)`` and its column ``a`` of the mixing matrix."""
+    w = _solved(loaded(V, LOADING), a).conj_physical_()
+    return w * dot(w, a).real.clamp_min(tiny(V)).rsqrt().unsqueeze(1)
+
+
+def _solved(V: Tensor, a: Tensor) -> Tensor:
+    """``V⁻¹ a`` by elimination, a quarter of the work of inverting. ``V`` is positive definite."""
+    rest, rows = torch.cat([V, a.unsqueeze(2)], 2), []
+    for _ in range(V.shape[1]):
+        rows.append(rest[:, 0, 1:] * rest[:, 0, :1].real.reciprocal())
+        rest = torch.addcmul(rest[:, 1:, 1:], rest[:, 1:, :1], rows[-1].unsqueeze(1), value=-1)
+    x = rows.pop()
+    for row in reversed(rows):
+        x = torch.cat([row[:, -1:] - (row[:, :-1] * x).sum(1, keepdim=True), x], 1)
+    return x
+
+
 def _project_pair(W: Tensor, V: Tensor) -> Tensor:
     """The same for two rows, where adjugates can stand for both inverses."""
     v00, v01, v10, v11 = V.flatten(2, 3).unbind(2)

@@ -3,7 +3,10 @@
 In each bin, the late reverberation of a frame is predicted from earlier frames and subtracted.
 """
 
+import math
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -46,21 +49,60 @@ def wpe(Y: Tensor, taps: int, delay: int, iterations: int) -> Tensor:
 
 
 def _in_bins(observed: Tensor, floor: Tensor, taps: int, delay: int, iterations: int) -> Tensor:
-    """In double precision: frames overlap by 75%, which makes R ill-conditioned."""
-    (_, channels, frames), X = observed.shape, observed.to(torch.complex128)
-    size = channels * taps
-    delayed = pad(X, (delay + taps - 1, 0)).unfold(-1, frames, 1).transpose(1, 2)
-    # The present is repeated to fill out a multiple of four rows, which BLAS multiplies faster.
-    repeats = next(n for n in (1, 2, 3, 4) if (size + n * channels) % 4 == 0)
-    rows = torch.cat([delayed[:, :taps], *[delayed[:, -1:]] * repeats], 1).flatten(1, 2)
-    past, Y = rows[:, :size], rows[:, -channels:]
+    X = observed.to(torch.complex128)
+    frames = PastAndPresent.of(X, X, taps, delay)
     for _ in range(iterations):
         variance = power(X).mean(1, keepdim=True).maximum(floor)
-        R = weighted_gram(rows, 1 / variance)[:, : size + channels, : size + channels]
+        X = frames.unpredicted(1 / variance)
+    return X.to(observed.dtype)
+
+
+def wpe_of_outputs(Y: Tensor, weight: Tensor, X: Tensor, taps: int, delay: int) -> Tensor:
+    """Each output in ``Y`` less what the past of the channels ``X`` predicts, under a weight of its own.
+
+    All three are ``(batch, output or channel, freq, frame)``.
+    """
+
+    def in_bins(Y: Tensor, weight: Tensor, X: Tensor) -> Tensor:
+        frames = PastAndPresent.of(X, Y, taps, delay)
+        own = (frames.unpredicted(w.double(), slice(n, n + 1)) for n, w in enumerate(weight.split(1, 1)))
+        return torch.cat(list(own), 1).to(Y.dtype)
+
+    by_bin = (spectra.transpose(1, 2).flatten(0, 1) for spectra in (Y, weight, X))
+    dry = in_chunks(in_bins, *by_bin, item_bytes=64 * X.shape[1] * (taps + 1) * X.shape[-1])
+    return dry.unflatten(0, (len(X), -1)).transpose(1, 2)
+
+
+@dataclass(frozen=True)
+class PastAndPresent:
+    """Delayed frames above the frames that they are to predict.
+
+    In double precision: frames overlap by 75%, which makes their covariance ill-conditioned.
+    """
+
+    rows: Tensor  # (bin, row, frame)
+    past: int  # how many rows are delayed
+    present: int
+
+    @classmethod
+    def of(cls, X: Tensor, Y: Tensor, taps: int, delay: int) -> Self:
+        """The past of ``X`` and the present of ``Y``, both ``(bin, channel, frame)``."""
+        (bins, channels, frames), present = X.shape, Y.shape[1]
+        past = channels * taps
+        # Zeros fill out a multiple of four rows, which BLAS multiplies faster.
+        rows = X.new_zeros(bins, 4 * math.ceil((past + present) / 4), frames, dtype=torch.complex128)
+        delayed = pad(X, (delay + taps - 1, 0)).unfold(-1, frames, 1).transpose(1, 2)
+        rows[:, :past].unflatten(1, (taps, channels)).copy_(delayed[:, :taps])
+        rows[:, past : past + present] = Y
+        return cls(rows, past, present)
+
+    def unpredicted(self, weight: Tensor, wanted: slice = slice(None)) -> Tensor:
+        """The ``wanted`` rows of the present, less their weighted least-squares fit by the past."""
+        size, end = self.past, self.past + self.present
+        R = weighted_gram(self.rows, weight)[:, :end, :end]
         diagonal = R.diagonal(dim1=-2, dim2=-1)
         diagonal += LOADING * diagonal.real.mean(-1, keepdim=True) + tiny(R)
         # Factoring the present with the past is the first half of solving for the filter.
-        L = torch.linalg.cholesky_ex(R).L
-        G = torch.linalg.solve_triangular(L[:, :size, :size], L[:, size:, :size], upper=False, left=False)
-        X = torch.baddbmm(Y, G, past, alpha=-1)
-    return X.to(observed.dtype)
+        L_past, L_present = torch.linalg.cholesky_ex(R).L[..., :size].tensor_split([size], 1)
+        G = torch.linalg.solve_triangular(L_past, L_present[:, wanted], upper=False, left=False)
+        return torch.baddbmm(self.rows[:, size:end][:, wanted], G, self.rows[:, :size], alpha=-1)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from gpusep.bss.iterative_projection import iterative_projection
 from gpusep.bss.source_models import Contrast, frame_weight
+from gpusep.bss.updates import Update, updated
 from gpusep.bss.whitening import Whitened
 from gpusep.dsp.outer import FrameProducts
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
@@ -20,18 +20,21 @@ class AuxIva(SpectralMethod):
 
     contrast: Contrast = "laplace"
     iterations: Iterations = 30
+    update: Update = "ip"
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         white = Whitened.of(X, wanted.sources)
-        W = auxiva(white.Z, white.start(), self.contrast, self.iterations)
+        W = auxiva(white.Z, white.start(), self.contrast, self.iterations, self.update)
         return Separated(white.outputs(W, wanted.mics))
 
 
-def auxiva(Z: Tensor, W: Tensor, contrast: Contrast, iterations: int) -> Tensor:
+def auxiva(Z: Tensor, W: Tensor, contrast: Contrast, iterations: int, update: Update = "ip") -> Tensor:
     products = FrameProducts.of(Z)
 
-    def update(W: Tensor) -> Tensor:
+    def step(W: Tensor) -> Tensor:
         weight = frame_weight(products.power(W), contrast, bins=W.shape[-1])
-        return iterative_projection(W, products.covariance(weight))
+        if contrast == "gauss":  # it leaves the scale free, and a silent output's would overflow
+            weight = weight * weight.reciprocal().mean(-1, keepdim=True)
+        return updated(W, products.covariance(weight), update)
 
-    return iterate(update, W, iterations)
+    return iterate(step, W, iterations)

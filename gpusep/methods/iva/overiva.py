@@ -1,0 +1,30 @@
+"""Independent vector analysis with more microphones than sources (Scheibler and Ono, 2019).
+
+Where ``auxiva`` keeps one principal component for each talker, each row here filters every channel.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from gpusep.bss.source_models import Contrast
+from gpusep.bss.updates import Update
+from gpusep.bss.whitening import Whitened
+from gpusep.methods.iva.auxiva import auxiva
+from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
+from gpusep.options import Iterations
+
+
+@dataclass(frozen=True, kw_only=True)
+class OverIva(SpectralMethod):
+    name = "overiva"
+    bytes_per_unit = 8
+
+    contrast: Contrast = "gauss"
+    iterations: Iterations = 50
+    update: Update = "ip"
+
+    def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
+        white = Whitened.of(X, X.shape[1], by_strength=wanted.sources < X.shape[1])
+        W = auxiva(white.Z, white.start(wanted.sources), self.contrast, self.iterations, self.update)
+        return Separated(white.outputs(W, wanted.mics))

@@ -1,0 +1,137 @@
+"""The array baselines in plain NumPy, one mixture at a time, from the equations of their papers.
+
+Spectra are ``(bin, channel, frame)``, and matrices ``(bin, row, column)``. Everything keeps the
+precision of its input, and nothing is loaded, floored or rescaled unless it says so.
+"""
+
+import numpy as np
+
+
+def adjoint(A):
+    return A.conj().mT
+
+
+def power(Z):
+    return Z.real**2 + Z.imag**2
+
+
+def weighted_covariance(X, weight):
+    return (X * weight[..., None, :]) @ adjoint(X) / X.shape[-1]
+
+
+def projected(W, V):
+    """Iterative projection (Ono, 2011). ``V[n]`` is output n's weighted covariance."""
+    W, eye = W.copy(), np.eye(W.shape[-1], dtype=W.dtype)
+    for n in range(len(V)):
+        w = np.linalg.solve(W @ V[n], eye[:, [n]])
+        W[:, n] = (w / np.sqrt((adjoint(w) @ V[n] @ w).real))[..., 0].conj()
+    return W
+
+
+def steered(W, X, weights):
+    """Iterative source steering (Scheibler and Ono, 2020), on the frames of the outputs."""
+    Y = W @ X
+    for k in range(W.shape[1]):
+        y = Y[:, [k]]
+        weighted_power = (weights * power(y)).mean(-1)
+        v = (weights * Y * y.conj()).mean(-1) / weighted_power
+        v[:, k] = 1 - weighted_power[:, k] ** -0.5
+        W, Y = W - v[..., None] * W[:, [k]], Y - v[..., None] * y
+    return W
+
+
+def updated(W, X, weights, update):
+    if update == "iss":
+        return steered(W, X, weights)
+    return projected(W, [weighted_covariance(X, weight) for weight in weights.swapaxes(0, 1)])
+
+
+def dereverberated(X, W, weights, taps, delay):
+    """``X`` less the prediction from its past that minimises ``Σ weights |W x − G past|²``."""
+    frames = X.shape[-1]
+    past = np.concatenate(
+        [np.pad(X, [(0, 0), (0, 0), (lag, 0)])[..., :frames] for lag in range(delay, delay + taps)], 1
+    )
+    Y, past_adjoint = W @ X, adjoint(past)
+    for n in range(W.shape[1]):
+        weighted = past * weights[:, [n]]
+        g = np.linalg.solve(weighted @ past_adjoint, weighted @ adjoint(Y[:, [n]]))
+        Y[:, [n]] -= adjoint(g) @ past
+    return np.linalg.inv(W) @ Y
+
+
+def ilrma(X, W, T, V, iterations, update="ip", taps=0, delay=0):
+    """Kitamura et al. (2016), and with taps Ikeshita et al. (2019): the outputs, at the first channel.
+
+    ``T`` is ``(source, bin, basis)`` and ``V`` ``(source, basis, frame)``.
+    """
+    dry = X
+    for _ in range(iterations):
+        P = power(W @ dry).swapaxes(0, 1)
+        R = T @ V
+        T = T * np.sqrt(((P / R**2) @ V.mT) / ((1 / R) @ V.mT))
+        R = T @ V
+        V = V * np.sqrt((T.mT @ (P / R**2)) / (T.mT @ (1 / R)))
+        weights = 1 / (T @ V).swapaxes(0, 1)
+        W = updated(W, dry, weights, update)
+        if taps:
+            dry = dereverberated(X, W, weights, taps, delay)
+    return np.linalg.inv(W)[:, 0, :, None] * (W @ dry)
+
+
+def fastmnmf(X, Q, g, W, H, iterations, update="ip", talkers=None, taps=0, delay=0, refit_every=1):
+    """Sekiguchi et al. (2020), and with taps (2022): each source's part of ``X``, ``(source, *X.shape)``.
+
+    ``g`` is ``(channel, source)``, and ``W`` and ``H`` are as ILRMA's ``T`` and ``V``. The sources after
+    the ``talkers`` keep their activations.
+    """
+
+    def variance():
+        return np.tensordot(g, W @ H, 1)
+
+    def parts():
+        Y = variance()
+        return P / Y**2, 1 / Y
+
+    dry, H = X, H.copy()
+    for done in range(1, iterations + 1):
+        P = np.ascontiguousarray(power(Q @ dry).swapaxes(0, 1))
+        over, under = (np.tensordot(g.T, part, 1) @ H.mT for part in parts())
+        W = W * np.sqrt(over / under)
+        over, under = (W.mT @ np.tensordot(g.T, part, 1) for part in parts())
+        H[:talkers] *= np.sqrt(over / under)[:talkers]
+        over, under = (np.tensordot(part, W @ H, [(1, 2), (1, 2)]) for part in parts())
+        g = g * np.sqrt(over / under)
+        weights = 1 / variance().swapaxes(0, 1)
+        Q = updated(Q, dry, weights, update)
+        if taps and (done % refit_every == 0 or done == iterations):
+            dry = dereverberated(X, Q, weights, taps, delay)
+    shares = g.T[..., None, None] * (W @ H)[:, None] / variance()
+    return np.linalg.inv(Q) @ (shares.swapaxes(1, 2) * (Q @ dry))
+
+
+def online_auxiva(X, sources, forgetting, iterations, contrast="gauss", prior=0.1, loading=1e-5):
+    """Taniguchi et al. (2014), with gpusep's running level, subspace and projection back to channel 0."""
+    bins, channels, frames = X.shape
+    eye = np.tile(np.eye(channels, dtype=X.dtype), (bins, 1, 1))
+    E, W, C = eye[:, :sources], eye[:, :sources, :sources], prior * eye
+    V, Y, heard = np.stack([prior * W] * sources), [], 0
+    for t in range(frames):
+        x = X[..., [t]]
+        heard = heard + power(x).mean(1, keepdims=True)
+        z = x / np.sqrt(heard / (t + 1))
+        C = forgetting * C + (1 - forgetting) * z * adjoint(z)
+        if sources < channels:
+            EC = E @ (C + loading * np.trace(C, axis1=1, axis2=2)[:, None, None] * eye)
+            E = np.linalg.solve(EC @ adjoint(E), EC)
+            E = np.linalg.solve(np.linalg.cholesky(E @ adjoint(E)), E)
+            z = E @ z
+        before, outer = forgetting * V, z * adjoint(z)
+        for _ in range(iterations):
+            r = power(W @ z).mean(0)[..., None, None]
+            V = before + (1 - forgetting) / (r if contrast == "gauss" else np.sqrt(r)) * outer
+            W = projected(W, V)
+        B = W @ E
+        cross = C @ adjoint(B)
+        Y.append(cross[:, 0] / np.einsum("fnm,fmn->fn", B, cross) * (B @ x)[..., 0])
+    return np.stack(Y, -1)
