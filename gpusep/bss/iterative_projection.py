@@ -23,17 +23,20 @@ def iterative_projection(W: Tensor, V: Tensor) -> Tensor:
         a = A[:, :, 0]
         w = matvec(V_inverse[:, n], a).conj_physical_()
         wA = dot(w.unsqueeze(2), A, dim=1)
-        gain = wA[:, :1].real.clamp_min(tiny(W)).rsqrt_().to(W.dtype)
+        # Rounding can turn V's least eigenvalue negative. Its direction is still the one to take.
+        size = wA[:, :1].real
+        gain = size.abs().clamp_min_(tiny(W)).rsqrt_().to(W.dtype)
         W[:, n] = w * gain
         # Sherman and Morrison's update of the columns of W⁻¹ that are still to come.
-        A = torch.addcmul(A[:, :, 1:], (a * gain).unsqueeze(2), (wA[:, 1:] * gain).unsqueeze(1), value=-1)
+        change = wA[:, 1:] * (gain * size.sign())
+        A = torch.addcmul(A[:, :, 1:], (a * gain).unsqueeze(2), change.unsqueeze(1), value=-1)
     return W
 
 
 def projected_row(V: Tensor, a: Tensor) -> Tensor:
     """One such row, from its own ``V`` ``(batch, M, M, freq)`` and its column ``a`` of the mixing matrix."""
     w = _solved(loaded(V, LOADING), a).conj_physical_()
-    return w * dot(w, a).real.clamp_min(tiny(V)).rsqrt().unsqueeze(1)
+    return w * dot(w, a).real.abs().clamp_min(tiny(V)).rsqrt().unsqueeze(1)
 
 
 def _solved(V: Tensor, a: Tensor) -> Tensor:

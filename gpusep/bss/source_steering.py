@@ -30,5 +30,5 @@ def source_steering(W: Tensor, V: Tensor, background: Tensor | None = None) -> T
 def _regression(W: Tensor, V: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
     """How much of the row ``u`` each row holds, ``w_n V_n uᴴ / u V_n uᴴ``, and that denominator."""
     Vu = matvec(V, u.conj_physical())
-    weighted_power = dot(u, Vu).real.clamp_min(tiny(V)).unsqueeze(2)
+    weighted_power = dot(u, Vu).real.abs().clamp_min(tiny(V)).unsqueeze(2)  # rounding can turn its sign
     return dot(W, Vu).unsqueeze(2) * weighted_power.reciprocal(), weighted_power
