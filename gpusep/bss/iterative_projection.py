@@ -23,11 +23,32 @@ def iterative_projection(W: Tensor, V: Tensor) -> Tensor:
         a = A[:, :, 0]
         w = matvec(V_inverse[:, n], a).conj_physical_()
         wA = dot(w.unsqueeze(2), A, dim=1)
-        gain = wA[:, :1].real.clamp_min(tiny(W)).rsqrt_().to(W.dtype)
+        # Rounding can turn V's least eigenvalue negative. Its direction is still the one to take.
+        size = wA[:, :1].real
+        gain = size.abs().clamp_min_(tiny(W)).rsqrt_().to(W.dtype)
         W[:, n] = w * gain
         # Sherman and Morrison's update of the columns of W⁻¹ that are still to come.
-        A = torch.addcmul(A[:, :, 1:], (a * gain).unsqueeze(2), (wA[:, 1:] * gain).unsqueeze(1), value=-1)
+        change = wA[:, 1:] * (gain * size.sign())
+        A = torch.addcmul(A[:, :, 1:], (a * gain).unsqueeze(2), change.unsqueeze(1), value=-1)
     return W
+
+
+def projected_row(V: Tensor, a: Tensor) -> Tensor:
+    """One such row, from its own ``V`` ``(batch, M, M, freq)`` and its column ``a`` of the mixing matrix."""
+    w = _solved(loaded(V, LOADING), a).conj_physical_()
+    return w * dot(w, a).real.abs().clamp_min(tiny(V)).rsqrt().unsqueeze(1)
+
+
+def _solved(V: Tensor, a: Tensor) -> Tensor:
+    """``V⁻¹ a`` by elimination, a quarter of the work of inverting. ``V`` is positive definite."""
+    rest, rows = torch.cat([V, a.unsqueeze(2)], 2), []
+    for _ in range(V.shape[1]):
+        rows.append(rest[:, 0, 1:] * rest[:, 0, :1].real.reciprocal())
+        rest = torch.addcmul(rest[:, 1:, 1:], rest[:, 1:, :1], rows[-1].unsqueeze(1), value=-1)
+    x = rows.pop()
+    for row in reversed(rows):
+        x = torch.cat([row[:, -1:] - (row[:, :-1] * x).sum(1, keepdim=True), x], 1)
+    return x
 
 
 def _project_pair(W: Tensor, V: Tensor) -> Tensor:
