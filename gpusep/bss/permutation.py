@@ -5,7 +5,7 @@ Orders are ``(batch, freq, source)``: which output of that bin is each source.
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, one_hot, pad
 
 from gpusep.dsp.assignment import best_order
 from gpusep.dsp.elementwise import power, tiny
@@ -13,6 +13,8 @@ from gpusep.dsp.steering import SPEED_OF_SOUND, cosine_of
 
 ROUNDS = 4
 NEIGHBOURS = 3
+OCTAVES, BANDS_PER_OCTAVE = 5, 6
+REACH_BANDS = 5  # how far apart two bands still have a say in each other's order
 
 
 def shares(Y: Tensor) -> Tensor:
@@ -37,8 +39,7 @@ def align(activity: Tensor, cosines: Tensor | None = None) -> Tensor:
     With directions, bins start sorted by them, and they keep a say. Without, ever wider bands are
     joined, so that no single bin can flip all those after it.
     """
-    centred = (activity - activity.mean(-1, keepdim=True)).transpose(1, 2).contiguous()
-    envelopes = normalize(centred, dim=-1, eps=1e-3)
+    envelopes = _envelopes(activity)
     if cosines is None:
         order, nearness = _by_joining_bands(envelopes), envelopes.new_zeros(())
     else:
@@ -56,6 +57,37 @@ def align(activity: Tensor, cosines: Tensor | None = None) -> Tensor:
     return order
 
 
+def align_bands(activity: Tensor) -> Tensor:
+    """Mends what ``align`` cannot: a run of bands that agree with each other, and not with the rest.
+
+    Each round tries every run, and reorders the one that gains most. Bands are spaced as pitch is,
+    so that the few low bins, which hold most of the energy, are not outvoted.
+    """
+    (batch, size, bins, _), device = activity.shape, activity.device
+    height = torch.linspace(1, 2**OCTAVES, bins, device=device).log2() * BANDS_PER_OCTAVE
+    count = OCTAVES * BANDS_PER_OCTAVE
+    band, edge = height.long().clamp_max(count - 1), torch.arange(count + 1, device=device)
+    bands = normalize(one_hot(band, count).float().T @ _envelopes(activity).flatten(2), dim=-1)
+    bands = bands.view(batch, count, size, -1)
+    say = torch.exp(-0.5 * ((edge[1:, None] - edge[1:]) / REACH_BANDS).square())[..., None, None]
+    first, last = torch.triu_indices(count + 1, count + 1, 1, device=device)
+    order, items = torch.arange(size, device=device).repeat(batch, count, 1), torch.arange(batch, device=device)
+    for _ in range(ROUNDS):
+        ordered = (_choice(order).mT @ bands).flatten(1, 2)
+        fit = (ordered @ ordered.mT).view(batch, count, size, count, size).permute(0, 1, 3, 4, 2) * say
+        below = pad(fit.cumsum(1).cumsum(2), (0, 0, 0, 0, 1, 0, 1, 0))
+        of_run = below[:, last] - below[:, first]
+        runs = torch.arange(len(first), device=device)
+        with_rest = of_run[:, :, -1] - (of_run[:, runs, last] - of_run[:, runs, first])
+        change = best_order(with_rest)
+        gain = (with_rest.gather(-1, change.unsqueeze(-1))[..., 0] - with_rest.diagonal(0, -2, -1)).sum(-1)
+        best = gain.argmax(1)
+        inside = (first[best, None] <= edge[:-1]) & (edge[:-1] < last[best, None])
+        changed = order.gather(-1, change[items, best].unsqueeze(1).expand_as(order))
+        order = torch.where(inside.unsqueeze(-1), changed, order)
+    return order[:, band]
+
+
 def in_order(values: Tensor, order: Tensor) -> Tensor:
     """``values`` ``(batch, output, freq, last)``, with each bin's outputs put in its order."""
     return values.gather(1, order.mT.unsqueeze(-1).expand_as(values))
@@ -63,6 +95,12 @@ def in_order(values: Tensor, order: Tensor) -> Tensor:
 
 def rows_in_order(W: Tensor, order: Tensor) -> Tensor:
     return W.gather(1, order.mT.unsqueeze(2).expand_as(W))
+
+
+def _envelopes(activity: Tensor) -> Tensor:
+    """``(batch, freq, output, frame)``, such that products of two are correlations."""
+    centred = (activity - activity.mean(-1, keepdim=True)).transpose(1, 2).contiguous()
+    return normalize(centred, dim=-1, eps=1e-3)
 
 
 def _choice(order: Tensor) -> Tensor:

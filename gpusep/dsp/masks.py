@@ -23,3 +23,11 @@ def dominance_mask(Y: Tensor, tau: float = 1.0) -> Tensor:
 def ideal_binary_mask(S: Tensor) -> Tensor:
     """True where a source is stronger than the sum of the others, all at one microphone."""
     return (power(S.mT) > power(S.mT.sum(1, keepdim=True) - S.mT)).mT
+
+
+def with_neighbours(P: Tensor, weight: float = 1.0) -> Tensor:
+    """Each unit's power plus ``weight`` times that of the bins beside it: a steadier guess of its variance."""
+    total = P.clone()
+    total[..., 1:, :].add_(P[..., :-1, :], alpha=weight)
+    total[..., :-1, :].add_(P[..., 1:, :], alpha=weight)
+    return total

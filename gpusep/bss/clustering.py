@@ -1,0 +1,117 @@
+"""The complex angular central Gaussian mixture model (Ito, Araki and Nakatani, 2016).
+
+In each bin, the direction of each frame's vector is drawn from one talker's distribution, or from
+the noise's. The posteriors are the masks, ``(batch, talker, freq, frame)``; noise has the rest.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from gpusep.bss.noise import noise_share
+from gpusep.bss.permutation import align, align_bands, in_order
+from gpusep.bss.whitening import Whitened
+from gpusep.dsp.elementwise import power, tiny
+from gpusep.dsp.linalg import adjoint, diagonal, inverse_cholesky, loaded, matmul, trace
+from gpusep.dsp.outer import BinProducts, pack
+from gpusep.runtime.iterate import State, iterate
+
+LOADING = 1e-5
+Pooling = Callable[[Tensor], Tensor]  # the mean of the masks over the units that share a prior
+
+
+@dataclass(frozen=True)
+class Directions:
+    """A mixture's unit vectors, and what is known of its noise before any talker is."""
+
+    products: BinProducts
+    noise_odds: Tensor | None  # its prior against all the talkers', times its density
+
+    @classmethod
+    def of(cls, X: Tensor, talkers: int, noise_class: bool = True) -> Self:
+        """Noise is tied to the quiet units: a class that is free would take a talker's reverberation."""
+        # Whitening changes only the conditioning. Further components hold hardly any speech,
+        # and would count as much as the first.
+        Z = Whitened.of(X, min(X.shape[1], 2 * talkers)).Z
+        products = BinProducts.of(Z * power(Z).sum(1, keepdim=True).clamp_min_(tiny(Z)).rsqrt_())
+        if not noise_class:
+            return cls(products, None)
+        share = noise_share(X)
+        density, _ = _density(products, products.covariance(share.square()))
+        return cls(products, density * share / (1 - share).clamp_min(1e-4))
+
+    def clustered(self, masks: Tensor, pooled: Pooling, iterations: int) -> Tensor:
+        """EM from ``masks``."""
+
+        def step(state: State) -> State:
+            masks, weight = state
+            prior = pooled(masks) + 1e-4
+            density, closeness = _density(self.products, self.products.covariance(weight))
+            joint = density.mul_(prior)
+            total = joint.sum(1, keepdim=True)
+            if self.noise_odds is not None:
+                total.addcmul_(self.noise_odds, prior.sum(1, keepdim=True))
+            masks = joint.div_(total)
+            return masks, masks * closeness
+
+        masks = masks.transpose(1, 2).contiguous().transpose(1, 2)  # as the products lie in memory
+        return iterate(step, (masks, masks), iterations)[0]
+
+
+def masks_from_delays(pair: Tensor, delays: Tensor) -> Tensor:
+    """Each unit goes to the talkers whose ``delays``, in samples, explain the phase between two channels."""
+    phase = (pair[:, 1] * pair[:, 0].conj()).angle().unsqueeze(1)
+    omega = torch.linspace(0, torch.pi, pair.shape[2], device=pair.device)
+    return (4 * (phase + (delays.unsqueeze(-1) * omega).unsqueeze(-1)).cos()).softmax(1)
+
+
+def in_each_bin(masks: Tensor) -> Tensor:
+    return masks.mean(-1, keepdim=True)
+
+
+def in_each_frame(masks: Tensor) -> Tensor:
+    """A prior that all bins share, which holds them in one order."""
+    return masks.mean(-2, keepdim=True)
+
+
+def in_each_band(bins: int, bands: int, like: Tensor) -> Pooling:
+    """A prior for each frame that neighbouring bins share: a talker who wins one mostly wins the next."""
+    centres = torch.linspace(0, bands, bins, device=like.device)
+    spread = (1 - (centres[:, None] - torch.arange(bands + 1, device=like.device)).abs()).clamp_min(0)
+    gather = (spread / spread.sum(0).clamp_min(1e-9)).T
+    gather = 0.95 * gather + 0.05 / bins  # a little of the whole frame keeps the bands in one order
+
+    def pooled(masks: Tensor) -> Tensor:
+        by_bin = masks.transpose(1, 2)
+        return (spread @ (gather @ by_bin.flatten(2))).view(by_bin.shape).transpose(1, 2)
+
+    return pooled
+
+
+def aligned(masks: Tensor) -> Tensor:
+    """With the talkers of every bin in one order, judged by their shares of what is not noise."""
+    shares = masks / masks.sum(1, keepdim=True).clamp_min(1e-10)
+    order = align(shares)
+    return in_order(masks, order.gather(-1, align_bands(in_order(shares, order))))
+
+
+def _density(products: BinProducts, B: Tensor) -> tuple[Tensor, Tensor]:
+    """``(zᴴ B⁻¹ z)^−M / det B``, and ``1 / zᴴ B⁻¹ z``, for ``B`` scaled to a determinant of 1."""
+    B = loaded(B, LOADING)
+    root, M = inverse_cholesky(B * trace(B).reciprocal()), B.shape[-2]
+    root = root * diagonal(root.real).log().mean(-2).neg().exp()[:, :, None, None]
+    most = 1e30 ** (1 / M)  # so that single precision holds its power
+    closeness = products.form(pack(matmul(adjoint(root), root))).reciprocal_().abs_()
+    closeness = closeness.clamp_(1 / most, min(most, 1 / LOADING))
+    return _whole_power(closeness, M), closeness
+
+
+def _whole_power(base: Tensor, exponent: int) -> Tensor:
+    """By squaring: ``pow`` is ten times slower above the cube."""
+    if exponent <= 3:
+        return base**exponent
+    squared = _whole_power(base, exponent // 2).square_()
+    return squared.mul_(base) if exponent % 2 else squared
