@@ -21,6 +21,8 @@ from gpusep.dsp.stft import Stft
 PROJECTIONS = 3
 LEAK = 0.01  # each talker's power in the guide is doubted by this share of all the talkers'
 SMOOTH = 0.0
+RIDGE = 2.0
+from gpusep.dsp.linalg import diagonal
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Guided:
     @classmethod
     def of(cls, x: Tensor, stft: Stft, mics: tuple[int, ...], components: int) -> Self:
         X = stft.forward(x)
-        white = Whitened.of(X, min(components, x.shape[1]))
+        white = Whitened.of(X, min(components, x.shape[1]), by_strength=x.shape[1] > len(mics))
         return cls(stft, x.shape[-1], mics, X, white, BinProducts.of(white.Z))
 
     def linear(self, guide: Tensor, floor: float) -> Tensor:
@@ -46,6 +48,7 @@ class Guided:
         total = P.sum(1, keepdim=True)
         variance = P.add_(total, alpha=LEAK).div_(total.mean(-1, keepdim=True) + 1e-20).add_(floor)
         V, W = self.products.covariance(variance.reciprocal_()), self.white.start(len(self.mics))
+        diagonal(V)[:, :, len(self.mics) :] *= 1 + RIDGE
         for _ in range(PROJECTIONS):
             W = updated(W, V, "ip")
         return self.stft.inverse(self.white.outputs(W, self.mics), self.length)

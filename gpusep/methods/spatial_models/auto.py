@@ -39,7 +39,12 @@ FLOOR, DRY_FLOOR = 0.03, 1e-3  # of a talker's variance, relative to its bin's m
 DRY_DB = 19
 RESTLESS = 0.11
 BLOCK_SECONDS = 1.5
-LINEAR_ROUNDS = 3
+LINEAR_ROUNDS = 2
+AGAIN = 0
+WW = 1/3
+RU = 1
+WS=(2,)
+SHARP = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +121,7 @@ def _unmixed(x: Tensor, guide: Tensor, long: int, wanted: WantedOutputs, rounds:
     at_long = Guided.of(x, _frames(long), mics, components)
     for _ in range(LINEAR_ROUNDS):
         linear = at_long.linear(guide, FLOOR)
-        guide = sharpened(linear, masking) if len(mics) == x.shape[1] else linear
+        guide = sharpened(linear, masking) if len(mics) == x.shape[1] or SHARP else linear
     del at_long  # the largest thing in memory
 
     Y, heard = without_crosstalk(short.forward(linear), rounds), {}
@@ -124,13 +129,16 @@ def _unmixed(x: Tensor, guide: Tensor, long: int, wanted: WantedOutputs, rounds:
         images = short.inverse(as_heard(Y, short.forward(x[:, mic, None])), length)
         heard[mic] = masking.inverse(consistent(masking.forward(images), masking.forward(x[:, mic, None])), length)
     cancelled = torch.stack([heard[mic][:, n] for n, mic in enumerate(mics)], 1)
-    wiener = _wiener_filtered(x, cancelled, (long // 2,), wanted, rounds=1, updates=1)
+    if AGAIN:
+        images = short.inverse(as_heard(without_crosstalk(short.forward(cancelled), AGAIN), short.forward(x[:, :1])), length)
+        cancelled = masking.inverse(consistent(masking.forward(images), masking.forward(x[:, :1])), length)
+    wiener = _wiener_filtered(x, cancelled, [long // k for k in WS], wanted, rounds=1, updates=RU)
 
     # If one short frame does as well, the room is dry, and its few coefficients are better estimated.
     at_short = Guided.of(x, short, mics, components)
     dry = at_short.linear(at_short.linear(cancelled, DRY_FLOOR), DRY_FLOOR)
     is_dry = energy(cancelled).sum(-1) > 10 ** (DRY_DB / 10) * energy(cancelled - dry).sum(-1)
-    return torch.where(is_dry[:, None, None], dry, (2 * cancelled + wiener) / 3)
+    return torch.where(is_dry[:, None, None], dry, torch.lerp(cancelled,wiener,WW))
 
 
 def _in_cache(function, x: Tensor) -> Tensor:
