@@ -56,7 +56,7 @@ class Options:
     # Cells are named by how they differ from the first defaults. When a default changes, the old one
     # goes here.
     first_defaults: ClassVar[dict[str, Any]] = {}
-    # The options that have an effect only while others have these values.
+    # The options that have an effect only while others have these values; a list allows any in it.
     only_with: ClassVar[dict[str, dict[str, Any]]] = {}
 
     def __post_init__(self) -> None:
@@ -110,7 +110,7 @@ class Options:
         return {
             name: " and ".join(f"{self.key(other)}={_spelt(value)}" for other, value in needed.items())
             for name, needed in self.only_with.items()
-            if any(getattr(self, other) != value for other, value in needed.items())
+            if any(getattr(self, other) not in _choices(value) for other, value in needed.items())
         }
 
     def defaulting(self, **defaults: Any) -> Self:
@@ -118,7 +118,13 @@ class Options:
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
 
+def _choices(needed: Any) -> list[Any]:
+    return needed if isinstance(needed, list) else [needed]
+
+
 def _spelt(value: Any) -> str:
+    if isinstance(value, list):
+        return " or ".join(map(_spelt, value))
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 

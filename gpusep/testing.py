@@ -14,7 +14,7 @@ from gpusep.dsp.fft import irfft_
 from gpusep.dsp.steering import delay_matrix, plane_wave_delays
 from gpusep.dsp.stft import Stft
 from gpusep.errors import one_line
-from gpusep.methods.user import method_from
+from gpusep.methods.user import UserMethod, method_from
 
 SAMPLE_RATE = 8_000
 SPACING = 0.02
@@ -38,9 +38,12 @@ class Trial:
 
 
 def keeps_shape_and_length(run: Trial) -> None:
+    batch, sources = run.images.shape[:2]
+    may_add_spares = issubclass(method_from(run.method), UserMethod)
     for length in (run.images.shape[-1], 4001, 100):
         y = run(run.images[..., :length])
-        _require(y.shape == (*run.images.shape[:2], length), f"{length} samples gave {tuple(y.shape)}")
+        outputs = max(sources, y.shape[1]) if may_add_spares else sources
+        _require(y.shape == (batch, outputs, length), f"{length} samples gave {tuple(y.shape)}")
         _require(bool(y.isfinite().all()), f"{length} samples gave NaN or infinity")
 
 

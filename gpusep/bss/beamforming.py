@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from gpusep.bss.scaling import at_mics
+from gpusep.bss.wpe import earlier_frames
 from gpusep.dsp.elementwise import nonzero, peak, power, tiny
 from gpusep.dsp.linalg import adjoint, dot, inverse_cholesky, inverse_positive, loaded, matmul, matvec, trace
 from gpusep.dsp.outer import BinProducts, weighted_gram
@@ -92,7 +93,7 @@ def wpd(X: Tensor, Y: Tensor, mics: Mics, *, loading: float, taps: int, delay: i
     variances = variances / nonzero(variances.mean(-1, keepdim=True)) + VARIANCE_FLOOR
 
     def in_bins(X: Tensor, steering: Tensor, variances: Tensor) -> Tensor:
-        stacked, filters = _with_past(X, taps, delay), []
+        stacked, filters = torch.cat([X, *earlier_frames(X, taps, delay).unbind(1)], 1), []
         for n, mic in enumerate(mics):
             v, R = steering[:, n, :, None], weighted_gram(stacked, 1 / variances[:, n, None])
             R = loaded(_of_unit_trace(R.movedim(0, -1)), loading).movedim(-1, 0)
@@ -147,12 +148,6 @@ def _column(A: Tensor, mics: Mics) -> Tensor:
 def _filtered(w: Tensor, X: Tensor) -> Tensor:
     """``wᴴ x``."""
     return w.conj_physical().permute(2, 0, 1).contiguous() @ X
-
-
-def _with_past(X: Tensor, taps: int, delay: int) -> Tensor:
-    """Below the channels of each frame, those of ``taps`` frames from ``delay`` before it."""
-    frames = X.shape[-1]
-    return torch.cat([pad(X, (lag, 0))[..., :frames] for lag in (0, *range(delay, delay + taps))], 1)
 
 
 def _fitted(y: Tensor, x: Tensor, mics: Mics) -> Tensor:

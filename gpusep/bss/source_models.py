@@ -47,14 +47,14 @@ class Nmf(NamedTuple):
         return self._replace(activations=multiplied(self.activations, W @ over, W @ under))
 
 
-def unit_weight(variance: Tensor) -> Tensor:
-    """``1 / variance`` of each unit, made in place."""
-    return variance.add_(FLOOR).reciprocal_()
+def unit_weight(variance: Tensor, noise: Tensor | float = 0) -> Tensor:
+    """``1 / (variance + noise)`` of each unit, made in place."""
+    return variance.add_(noise + FLOOR).reciprocal_()
 
 
-def gradient_parts(power: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+def gradient_parts(power: Tensor, variance: Tensor, noise: Tensor | float = 0) -> tuple[Tensor, Tensor]:
     """The negative and positive parts of the Itakura-Saito divergence's gradient by ``variance``."""
-    weight = unit_weight(variance)
+    weight = unit_weight(variance, noise)
     return (power * weight).mul_(weight), weight
 
 

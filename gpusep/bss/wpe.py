@@ -73,6 +73,11 @@ def wpe_of_outputs(Y: Tensor, weight: Tensor, X: Tensor, taps: int, delay: int) 
     return dry.unflatten(0, (len(X), -1)).transpose(1, 2)
 
 
+def earlier_frames(X: Tensor, taps: int, delay: int) -> Tensor:
+    """For each frame of ``X``, the ``taps`` that end ``delay`` before it: ``(bin, tap, channel, frame)``."""
+    return pad(X, (delay + taps - 1, 0)).unfold(-1, X.shape[-1], 1).transpose(1, 2)[:, :taps]
+
+
 @dataclass(frozen=True)
 class PastAndPresent:
     """Delayed frames above the frames that they are to predict.
@@ -91,8 +96,7 @@ class PastAndPresent:
         past = channels * taps
         # Zeros fill out a multiple of four rows, which BLAS multiplies faster.
         rows = X.new_zeros(bins, 4 * math.ceil((past + present) / 4), frames, dtype=torch.complex128)
-        delayed = pad(X, (delay + taps - 1, 0)).unfold(-1, frames, 1).transpose(1, 2)
-        rows[:, :past].unflatten(1, (taps, channels)).copy_(delayed[:, :taps])
+        rows[:, :past].unflatten(1, (taps, channels)).copy_(earlier_frames(X, taps, delay))
         rows[:, past : past + present] = Y
         return cls(rows, past, present)
 

@@ -35,13 +35,6 @@ class Beamforming(Options):
     beamformer_taps: Annotated[int, Range(0, 32, "frames")] = 2
     beamformer_delay: Annotated[int, Range(1, 64, "frames")] = 2
 
-    def unused(self) -> dict[str, str]:
-        return {
-            name: f"method.beamformer={' or '.join(needed['beamformer'])}"
-            for name, needed in self.only_with.items()
-            if self.beamformer not in needed["beamformer"]
-        }
-
     def resolve(self, setup: RecordingSetup) -> Self:
         if not self.beamformer:
             return self

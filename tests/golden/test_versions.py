@@ -70,7 +70,7 @@ def test_a_release_with_more_comments_and_options_computes_nothing_again(sweep):
         shutil.copytree(root / folder, f"next/{folder}", ignore=shutil.ignore_patterns("__pycache__"))
     for file in Path("next/gpusep").rglob("*.py"):
         grown = file.read_text().replace(
-            '    name = "auxiva"\n', '    name = "auxiva"\n    update: str = "ip"\n'
+            '    name = "auxiva"\n', '    name = "auxiva"\n    added: str = "new"\n'
         )
         file.write_text(f"{grown}# a comment\n")
     environment = os.environ | {"PYTHONPATH": "next"}
@@ -78,5 +78,5 @@ def test_a_release_with_more_comments_and_options_computes_nothing_again(sweep):
         [sys.executable, "-m", "gpusep", *line.split()], env=environment, text=True
     )
     after = gpusep.load_results("out")
-    assert "0 computed" in printed and set(after["update"].dropna()) == {"ip"}
+    assert "0 computed" in printed and set(after["added"].dropna()) == {"new"}
     pd.testing.assert_frame_equal(after[before.columns], before)

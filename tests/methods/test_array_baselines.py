@@ -129,12 +129,11 @@ def test_fastmnmf_and_ar_fastmnmf_follow_their_equations(update, mics, talkers, 
     X, options = spectra(mics), {"iterations": 8, "update": update, **prediction}
     method = (ArFastMnmf if prediction else FastMnmf)(**options).suited_to(mics, talkers)
     white = Whitened.of(X, mics, by_strength=mics > talkers)
-    Q, g, factors = method.starting_model(white, talkers)
-    start = unwhitened(Q, white), *map(in_numpy, (g, *factors))
-    images = oracle.fastmnmf(by_bin(X, 1), *start, talkers=talkers, **options)
-    assert len(images) == talkers + (mics > talkers)
+    Q, g, factors, noise = method.starting_model(white, talkers)
+    start = unwhitened(Q, white), *map(in_numpy, (g, *factors, noise))
+    images = oracle.fastmnmf(by_bin(X, 1), *start, **options)
     found = method.separate(X, WantedOutputs(RATE, (1,) * talkers)).spectra
-    assert agreement_db(images[:talkers, :, 1], found[0]) > 40
+    assert agreement_db(images[:, :, 1], found[0]) > 40
 
 
 @pytest.mark.parametrize(("mics", "contrast"), [(2, "laplace"), (2, "gauss"), (4, "gauss")])

@@ -120,3 +120,7 @@ def test_the_contract_catches_a_users_faults(broken, complaint):
 
 def test_a_sound_method_passes():
     assert "ignores_gain" in gpusep.check_method(lambda x: x[::-1])
+
+
+def test_a_users_method_may_return_spare_outputs():
+    assert "keeps_shape_and_length" in gpusep.check_method(lambda x: np.vstack([x, x[:1] - x[1:]]))

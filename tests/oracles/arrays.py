@@ -79,28 +79,31 @@ def ilrma(X, W, T, V, iterations, update="ip", taps=0, delay=0):
     return np.linalg.inv(W)[:, 0, :, None] * (W @ dry)
 
 
-def fastmnmf(X, Q, g, W, H, iterations, update="ip", talkers=None, taps=0, delay=0, refit_every=1):
+def fastmnmf(X, Q, g, W, H, noise, iterations, update="ip", taps=0, delay=0, refit_every=1):
     """Sekiguchi et al. (2020), and with taps (2022): each source's part of ``X``, ``(source, *X.shape)``.
 
-    ``g`` is ``(channel, source)``, and ``W`` and ``H`` are as ILRMA's ``T`` and ``V``. The sources after
-    the ``talkers`` keep their activations.
+    ``g`` is ``(channel, source)``, and ``W`` and ``H`` are as ILRMA's ``T`` and ``V``. ``noise`` is
+    gpusep's steady variance, ``(channel, bin, 1)``; zero gives the papers' model.
     """
 
     def variance():
-        return np.tensordot(g, W @ H, 1)
+        return np.tensordot(g, W @ H, 1) + noise
 
     def parts():
         Y = variance()
         return P / Y**2, 1 / Y
 
-    dry, H = X, H.copy()
+    dry = X
     for done in range(1, iterations + 1):
         P = np.ascontiguousarray(power(Q @ dry).swapaxes(0, 1))
         over, under = (np.tensordot(g.T, part, 1) @ H.mT for part in parts())
         W = W * np.sqrt(over / under)
         over, under = (W.mT @ np.tensordot(g.T, part, 1) for part in parts())
-        H[:talkers] *= np.sqrt(over / under)[:talkers]
-        over, under = (np.tensordot(part, W @ H, [(1, 2), (1, 2)]) for part in parts())
+        H = H * np.sqrt(over / under)
+        gradient = parts()
+        over, under = (part.sum(-1, keepdims=True) for part in gradient)
+        noise = noise * np.sqrt(over / under)
+        over, under = (np.tensordot(part, W @ H, [(1, 2), (1, 2)]) for part in gradient)
         g = g * np.sqrt(over / under)
         weights = 1 / variance().swapaxes(0, 1)
         Q = updated(Q, dry, weights, update)

@@ -5,7 +5,6 @@ Each component ``Q x`` loses what earlier frames predict of it, and FastMNMF2 mo
 
 from dataclasses import dataclass, replace
 
-from gpusep.bss.source_models import unit_weight
 from gpusep.bss.whitening import Whitened
 from gpusep.dsp.outer import BinProducts
 from gpusep.methods.footprint import Footprint
@@ -22,6 +21,6 @@ class ArFastMnmf(Prediction, FastMnmf):
     def fitted(self, white: Whitened, talkers: int) -> tuple[Whitened, Model]:
         dry, model = white.Z, self.starting_model(white, talkers)
         for iterations in self.turns(self.iterations):
-            model = fastmnmf(BinProducts.of(dry), model, talkers, iterations, self.update)
-            dry = self.dereverberated(white.Z, model.Q, unit_weight(model.variance()))
+            model = fastmnmf(BinProducts.of(dry), model, iterations, self.update)
+            dry = self.dereverberated(white.Z, model.Q, model.weight())
         return replace(white, Z=dry), model

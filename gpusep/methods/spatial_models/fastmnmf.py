@@ -1,8 +1,8 @@
 """FastMNMF2 (Sekiguchi, Bando, Nugraha, Yoshii and Kawahara, 2020).
 
 Every source's spatial covariance is diagonal after one matrix Q per bin, with weights g that all
-bins share. Sources may outnumber microphones. Where microphones are to spare, one more source is
-noise. Its power is steady, so it cannot become a talker, and which output to drop is known.
+bins share. Sources may outnumber microphones. The noise class is a variance of each component in each
+bin. It is steady, so it cannot become a talker, and no output has to be dropped.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from gpusep.bss.scaling import at_mics
 from gpusep.bss.source_models import FLOOR, Nmf, gradient_parts, multiplied, unit_weight
@@ -26,19 +25,21 @@ from gpusep.options import DERIVED, MAX_CHANNELS, Iterations, Range, RecordingSe
 from gpusep.runtime.iterate import State, iterate
 
 LEAK = 0.01  # the starting weight of a source in the components that are not its own
-COMPONENTS_PER_TALKER = 4
-NOISE_LEVEL = 0.01  # at the start, of a talker's: a louder one takes their reverberation, and keeps it
+COMPONENTS_PER_TALKER = 3  # in noise, more lose as much as they gain
+QUIET = 0.1  # this share of the powers of Gaussian noise lies below about this share of their mean
 
 
 class Model(NamedTuple):
-    """The components ``Q z`` are independent, with the variances ``g λ``. Talkers come before noise."""
+    """The components ``Q z`` are independent, with the variances ``g λ + noise``."""
 
     Q: Tensor  # (batch, component, component, freq)
-    g: Tensor  # (batch, component, source)
+    g: Tensor  # (batch, component, talker)
     spectra: Nmf  # λ
+    noise: Tensor  # (batch, component, freq, 1); zero without a noise class
 
-    def variance(self) -> Tensor:
-        return _mixed(self.g, self.spectra.power())
+    def weight(self) -> Tensor:
+        """The reciprocal of each variance."""
+        return unit_weight(_mixed(self.g, self.spectra.power()), self.noise)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +71,10 @@ class FastMnmf(SpectralMethod):
 
     def suited_to(self, channels: int, talkers: int) -> Self:
         components = self.components or min(channels, COMPONENTS_PER_TALKER * talkers)
-        start = "iva" if talkers <= components else "circular"
-        return self.defaulting(components=components, noise_class=talkers < components, start=start)
+        enough = talkers <= components
+        return self.defaulting(
+            components=components, noise_class=enough, start="iva" if enough else "circular"
+        )
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         method, talkers = self.suited_to(X.shape[1], wanted.sources), wanted.sources
@@ -82,20 +85,30 @@ class FastMnmf(SpectralMethod):
     def fitted(self, white: Whitened, talkers: int) -> tuple[Whitened, Model]:
         """A model, and the channels that it describes."""
         model = self.starting_model(white, talkers)
-        return white, fastmnmf(BinProducts.of(white.Z), model, talkers, self.iterations, self.update)
+        return white, fastmnmf(BinProducts.of(white.Z), model, self.iterations, self.update)
 
     def starting_model(self, white: Whitened, talkers: int) -> Model:
         Z, size = white.Z, self.components
-        if self.start == "iva":  # a component for each talker, and the weaker principal ones as they are
-            W = iva_start(white, talkers)
-            W = W * power(W).sum(2, keepdim=True).clamp_min(1e-20).rsqrt()
-            Q = torch.cat([W, identity(size, W)[talkers:].expand(len(W), -1, -1, W.shape[-1])], 1)
-        else:
-            Q = white.start()
-        g = pad(circular_weights(size, talkers, Z.device), (0, int(self.noise_class)), value=1)
-        spectra = _with_steady_noise(Nmf.start(Z, g.shape[1], self.bases), talkers)
-        spectra.bases[:, talkers:] *= NOISE_LEVEL
-        return Model(Q, (g / g.sum(0)).expand(len(Z), -1, -1), spectra)
+        Q = _from_iva(white, talkers) if self.start == "iva" else white.start()
+        g, P = circular_weights(size, talkers, Z.device), power(transform(Q, Z))
+        bases, activations = Nmf.start(Z, talkers, self.bases)
+        if self.start == "iva":  # who speaks when is known too
+            activations *= (P[:, :talkers].mean(2, keepdim=True) + FLOOR) / self.bases
+        noise = _noise_floor(P) if self.noise_class else torch.zeros_like(P[..., :1])
+        return Model(Q, g.expand(len(Z), -1, -1), Nmf(bases, activations), noise)
+
+
+def _from_iva(white: Whitened, talkers: int) -> Tensor:
+    """``Q`` with a component for each talker, and the weaker principal ones as they are."""
+    W = iva_start(white, talkers)
+    W = W * power(W).sum(2, keepdim=True).clamp_min(1e-20).rsqrt()
+    return torch.cat([W, identity(W.shape[2], W)[talkers:].expand(len(W), -1, -1, W.shape[-1])], 1)
+
+
+def _noise_floor(P: Tensor) -> Tensor:
+    """Judged from the quietest frames. If it starts much lower, the talkers take the noise and keep it."""
+    P = torch.where(P > 0, P, P.mean(-1, keepdim=True))  # not from digital silence
+    return P.kthvalue(1 + int(QUIET * P.shape[-1]), keepdim=True).values / QUIET + FLOOR
 
 
 def circular_weights(components: int, talkers: int, device: torch.device) -> Tensor:
@@ -106,41 +119,41 @@ def circular_weights(components: int, talkers: int, device: torch.device) -> Ten
     return (1 - (m - n * (components - 1) / (talkers - 1)).abs()).clamp_min(LEAK)  # or lie evenly along them
 
 
-def fastmnmf(products: BinProducts, model: Model, talkers: int, iterations: int, update: Update) -> Model:
+def fastmnmf(products: BinProducts, model: Model, iterations: int, update: Update) -> Model:
+    # Digital silence says nothing of the noise, and would drive it to zero.
+    heard = (products.power(model.Q).sum((1, 2)) > 0).to(model.g.dtype).unsqueeze(-1)
+
     def step(state: State) -> State:
-        Q, g, bases, activations = state
+        Q, g, bases, activations, noise = state
         # Q, g and the bases can trade their scales. Keep the components' mean power at 1.
         level = power(Q).sum(2, keepdim=True).mean(1, keepdim=True).clamp_min_(1e-20)
         total = g.sum(1, keepdim=True)
-        Q, g = Q * level.rsqrt(), g / total
+        Q, g, noise = Q * level.rsqrt(), g / total, noise / level.mT
         spectra = Nmf(bases * (total.mT[..., None] / level.mT), activations)
 
         P = products.power(Q).contiguous()
         for refitted in (Nmf.with_bases, Nmf.with_activations):
-            parts = gradient_parts(P, _mixed(g, spectra.power()))
+            parts = gradient_parts(P, _mixed(g, spectra.power()), noise)
             spectra = refitted(spectra, *(_mixed(g.mT, part) for part in parts))
-        spectra = _with_steady_noise(spectra, talkers)
         source_power = spectra.power()
-        flat = source_power.flatten(2).mT
-        g = multiplied(g, *(part.flatten(2) @ flat for part in gradient_parts(P, _mixed(g, source_power))))
-        return updated(Q, products.covariance(unit_weight(_mixed(g, source_power))), update), g, *spectra
+        parts = gradient_parts(P, _mixed(g, source_power), noise)
+        g = multiplied(g, *(part.flatten(2) @ source_power.flatten(2).mT for part in parts))
+        over, under = ((part.flatten(1, 2) @ heard).view_as(noise) for part in parts)
+        noise = multiplied(noise, over, under) * (noise > 0)
+        V = products.covariance(unit_weight(_mixed(g, source_power), noise))
+        return updated(Q, V, update), g, *spectra, noise
 
-    Q, g, *factors = iterate(step, (model.Q, model.g, *model.spectra), iterations)
-    return Model(Q, g, Nmf(*factors))
+    Q, g, *factors, noise = iterate(step, (model.Q, model.g, *model.spectra, model.noise), iterations)
+    return Model(Q, g, Nmf(*factors), noise)
 
 
 def wiener_filter(white: Whitened, model: Model, mics: tuple[int, ...]) -> Tensor:
     """Each talker's share of each component, taken back to its microphone."""
-    (Q, g, spectra), talkers = model, len(mics)
+    Q, g, spectra, noise = model
     source_power = spectra.power() + FLOOR
-    components = transform(Q, white.Z) * _mixed(g, source_power).reciprocal_()
-    back = at_mics(white.mixing(inverse(Q)), mics) * g.mT[:, :talkers, :, None]
-    return transform(back, components) * source_power[:, :talkers]
-
-
-def _with_steady_noise(spectra: Nmf, talkers: int) -> Nmf:
-    of_talkers, of_noise = spectra.activations.tensor_split([talkers], 1)
-    return spectra._replace(activations=torch.cat([of_talkers, torch.ones_like(of_noise)], 1))
+    components = transform(Q, white.Z) * _mixed(g, source_power).add_(noise).reciprocal_()
+    back = at_mics(white.mixing(inverse(Q)), mics) * g.mT[..., None]
+    return transform(back, components) * source_power
 
 
 def _mixed(weights: Tensor, spectra: Tensor) -> Tensor:
