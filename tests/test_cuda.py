@@ -24,6 +24,7 @@ from gpusep.runtime.iterate import iterate
 METRICS = built_in_metrics()
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
 ON_DEVICE = [name for name in METRICS if name != "pesq"]
+UPDATED = [name for name in gpusep.list_methods() if "update" in method_class(name).names()]
 
 
 @needs_a_gpu
@@ -59,7 +60,7 @@ def test_the_inverse_fft_agrees_with_the_cpu_whatever_its_edge_bins_hold(batch, 
 
 
 @needs_a_gpu
-@pytest.mark.parametrize("method", ["auxiva", "ilrma", "fastmnmf", "cacgmm", "auto", "vica", "multistage"])
+@pytest.mark.parametrize("method", [*UPDATED, "cacgmm", "auto", "vica", "multistage"])
 @pytest.mark.parametrize(("sources", "options"), [(3, {}), (2, {"wpe": True})])
 def test_three_channels_agree_with_the_cpu(method, sources, options):
     random = torch.Generator().manual_seed(0)
@@ -201,6 +202,14 @@ def test_methods_stay_on_the_device_and_read_nothing_back(name, channels):
     # EBS asks once, before it iterates, how many bins were selected.
     with torch.fx.experimental._config.patch(meta_nonzero_assume_all_nonzero=name == "ebs"):
         assert all(stage.estimate.is_meta for stage in method(mixture))
+
+
+@pytest.mark.parametrize("name", UPDATED)
+@pytest.mark.parametrize("update", ["ip", "iss"])
+def test_either_update_stays_on_the_device_with_microphones_to_spare(name, update):
+    method = method_class(name)(update=update, iterations=1, nfft=256).resolve(RecordingSetup(8000, 3, 2))
+    (stage,) = method.stages(MixtureBatch.of(torch.empty(2, 3, 2, device="meta"), 8000, 2))
+    assert stage.estimate.is_meta
 
 
 def test_scores_stay_on_the_device_and_read_nothing_back():

@@ -18,7 +18,7 @@ from gpusep.dsp.stft import Stft, power_of_two
 from gpusep.runtime.chunks import in_chunks
 
 POWER_FLOOR = 1e-10  # of the mixture's largest
-LOADING = 1e-12
+LOADING = 1e-12  # needs double precision: frames overlap by 75%, so their covariance is ill-conditioned
 
 
 def wpe_stft(sample_rate: int) -> Stft:
@@ -53,23 +53,24 @@ def _in_bins(observed: Tensor, floor: Tensor, taps: int, delay: int, iterations:
     frames = PastAndPresent.of(X, X, taps, delay)
     for _ in range(iterations):
         variance = power(X).mean(1, keepdim=True).maximum(floor)
-        X = frames.unpredicted(1 / variance)
+        X = frames.unpredicted(1 / variance, LOADING)
     return X.to(observed.dtype)
 
 
-def wpe_of_outputs(Y: Tensor, weight: Tensor, X: Tensor, taps: int, delay: int) -> Tensor:
+def wpe_of_outputs(Y: Tensor, weight: Tensor, X: Tensor, taps: int, delay: int, loading: float) -> Tensor:
     """Each output in ``Y`` less what the past of the channels ``X`` predicts, under a weight of its own.
 
     All three are ``(batch, output or channel, freq, frame)``.
+    Single precision needs a ``loading`` of 1e-6 or more.
     """
 
     def in_bins(Y: Tensor, weight: Tensor, X: Tensor) -> Tensor:
         frames = PastAndPresent.of(X, Y, taps, delay)
-        own = (frames.unpredicted(w.double(), slice(n, n + 1)) for n, w in enumerate(weight.split(1, 1)))
-        return torch.cat(list(own), 1).to(Y.dtype)
+        own = (frames.unpredicted(w, loading, slice(n, n + 1)) for n, w in enumerate(weight.split(1, 1)))
+        return torch.cat(list(own), 1)
 
     by_bin = (spectra.transpose(1, 2).flatten(0, 1) for spectra in (Y, weight, X))
-    dry = in_chunks(in_bins, *by_bin, item_bytes=64 * X.shape[1] * (taps + 1) * X.shape[-1])
+    dry = in_chunks(in_bins, *by_bin, item_bytes=32 * X.shape[1] * (taps + 1) * X.shape[-1])
     return dry.unflatten(0, (len(X), -1)).transpose(1, 2)
 
 
@@ -80,10 +81,7 @@ def earlier_frames(X: Tensor, taps: int, delay: int) -> Tensor:
 
 @dataclass(frozen=True)
 class PastAndPresent:
-    """Delayed frames above the frames that they are to predict.
-
-    In double precision: frames overlap by 75%, which makes their covariance ill-conditioned.
-    """
+    """Delayed frames above the frames that they are to predict."""
 
     rows: Tensor  # (bin, row, frame)
     past: int  # how many rows are delayed
@@ -95,17 +93,18 @@ class PastAndPresent:
         (bins, channels, frames), present = X.shape, Y.shape[1]
         past = channels * taps
         # Zeros fill out a multiple of four rows, which BLAS multiplies faster.
-        rows = X.new_zeros(bins, 4 * math.ceil((past + present) / 4), frames, dtype=torch.complex128)
+        rows = X.new_zeros(bins, 4 * math.ceil((past + present) / 4), frames)
         rows[:, :past].unflatten(1, (taps, channels)).copy_(earlier_frames(X, taps, delay))
         rows[:, past : past + present] = Y
         return cls(rows, past, present)
 
-    def unpredicted(self, weight: Tensor, wanted: slice = slice(None)) -> Tensor:
+    def unpredicted(self, weight: Tensor, loading: float, wanted: slice = slice(None)) -> Tensor:
         """The ``wanted`` rows of the present, less their weighted least-squares fit by the past."""
         size, end = self.past, self.past + self.present
         R = weighted_gram(self.rows, weight)[:, :end, :end]
-        diagonal = R.diagonal(dim1=-2, dim2=-1)
-        diagonal += LOADING * diagonal.real.mean(-1, keepdim=True) + tiny(R)
+        of_past, of_present = R.diagonal(dim1=-2, dim2=-1).tensor_split([size], -1)
+        of_past += loading * of_past.real.mean(-1, keepdim=True) + tiny(R)
+        of_present += of_present + tiny(R)  # changes no filter, and keeps the factoring from failing
         # Factoring the present with the past is the first half of solving for the filter.
         L_past, L_present = torch.linalg.cholesky_ex(R).L[..., :size].tensor_split([size], 1)
         G = torch.linalg.solve_triangular(L_past, L_present[:, wanted], upper=False, left=False)

@@ -15,7 +15,9 @@ from ssspy.bss.iva import AuxLaplaceIVA
 from ssspy.transform import whiten
 from torch import Tensor
 
+from gpusep.methods.iva.online_auxiva import OnlineAuxIva
 from scripts.benchmarks.torch_peers import torchiva_iss
+from tests.oracles import arrays as literal
 from tests.oracles.multistage import istft, stft
 
 Peer = Callable[[Tensor, int, int], Tensor]  # mixtures, NFFT and iterations
@@ -43,20 +45,20 @@ def in_numpy(core: Callable[[np.ndarray, int], np.ndarray]) -> Peer:
     return peer
 
 
-def of_pyroomacoustics(function: Callable[..., np.ndarray]) -> Peer:
-    return in_numpy(lambda X, iterations: function(np.ascontiguousarray(X.T), n_iter=iterations).T)
+def of_pyroomacoustics(function: Callable[..., np.ndarray], **options: object) -> Peer:
+    return in_numpy(lambda X, iterations: function(np.ascontiguousarray(X.T), n_iter=iterations, **options).T)
 
 
 def of_ssspy(kind: type, **options: object) -> Peer:
     return in_numpy(lambda X, iterations: kind(record_loss=False, **options)(X, n_iter=iterations))
 
 
-def of_torchiva(model: type) -> Peer:
+def of_torchiva(model: type, **options: int) -> Peer:
     def peer(mixtures: Tensor, nfft: int, iterations: int) -> Tensor:
         outputs = []
         for x in mixtures:
             torch.manual_seed(0)
-            outputs.append(torchiva_iss(x, model, nfft, iterations))
+            outputs.append(torchiva_iss(x, model, nfft, iterations, **options))
         return torch.stack(outputs)
 
     return peer
@@ -82,6 +84,24 @@ def pca_auxiva(X: np.ndarray, iterations: int) -> np.ndarray:
     return (Y * pra.bss.projection_back(Y, X[0].T).conj()).T
 
 
+@in_numpy
+def literal_ar_fastmnmf(X: np.ndarray, iterations: int) -> np.ndarray:
+    """Two talkers from the paper's circular start, with our taps, and the prediction refitted as seldom."""
+    X = X.astype(np.complex64)
+    (channels, bins, frames), random = X.shape, np.random.default_rng(0)
+    Q = np.tile(np.eye(channels, dtype=X.dtype), (bins, 1, 1))
+    g = np.where(np.arange(channels)[:, None] % 2 == np.arange(2), 1, 0.01).astype(X.real.dtype)
+    W, H = (random.random(shape, g.dtype) for shape in [(2, bins, 8), (2, 8, frames)])
+    by_bin = np.ascontiguousarray(X.swapaxes(0, 1))
+    return literal.fastmnmf(by_bin, Q, g, W, H, 0, iterations, taps=5, delay=2, refit_every=10)[:, :, 0]
+
+
+@in_numpy
+def literal_online_auxiva(X: np.ndarray, iterations: int) -> np.ndarray:
+    by_bin = X.T.astype(np.complex64, order="C").transpose(1, 2, 0)  # each frame is contiguous
+    return literal.online_auxiva(by_bin, 2, OnlineAuxIva.forgetting, iterations).swapaxes(0, 1)
+
+
 AUXIVA = {
     "torchiva": of_torchiva(torchiva.models.LaplaceModel),
     "pyroomacoustics": of_pyroomacoustics(pra.bss.auxiva),
@@ -94,3 +114,15 @@ ILRMA = {
 }
 FASTMNMF = {"pyroomacoustics": of_pyroomacoustics(pra.bss.fastmnmf2)}
 CACG = {"ssspy": of_ssspy(CACGMM, rng=np.random.default_rng(0))}
+
+# These return two talkers, however many microphones there are.
+STEERED_AUXIVA = {"torchiva": AUXIVA["torchiva"], "ssspy": of_ssspy(AuxLaplaceIVA, spatial_algorithm="ISS1")}
+OVERIVA = {
+    "torchiva": of_torchiva(torchiva.models.GaussModel, n_src=2),
+    "pyroomacoustics": of_pyroomacoustics(pra.bss.auxiva, n_src=2, model="gauss"),
+}
+# Its delay counts the frames that are skipped, which is one fewer than ours.
+ILRMA_T = {"torchiva": of_torchiva(torchiva.models.NMFModel, n_src=2, n_taps=5, n_delay=1)}
+ARRAY_FASTMNMF = {"pyroomacoustics": of_pyroomacoustics(pra.bss.fastmnmf2, n_src=2)}
+AR_FASTMNMF = {"NumPy": literal_ar_fastmnmf}
+ONLINE_AUXIVA = {"NumPy": literal_online_auxiva}

@@ -7,10 +7,10 @@ from torch import Tensor
 from gpusep.dsp.stft import Stft
 
 
-def torchiva_iss(x: Tensor, model: type, nfft: int, iterations: int) -> Tensor:
+def torchiva_iss(x: Tensor, model: type, nfft: int, iterations: int, **options: int) -> Tensor:
     """With its ISS update, the one that runs on today's torch."""
     frames = Stft(nfft, nfft, nfft // 4)
-    iss = torchiva.T_ISS(model=model(), n_iter=iterations, proj_back_mic=0)
+    iss = torchiva.T_ISS(model=model(), n_iter=iterations, proj_back_mic=0, **options)
     return frames.inverse(iss(frames.forward(x).contiguous()), x.shape[-1])
 
 

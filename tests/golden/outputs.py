@@ -30,7 +30,7 @@ from tests.material import mixtures, pool
 RECORD = Path(__file__).with_name("outputs.json")
 TOLERANCE = 2e-3  # of the numbers' own size
 METHOD_VARIANTS = {
-    "auxiva": [{"contrast": "gauss"}],
+    "auxiva": [{"contrast": "gauss"}, {"update": "iss"}],
     "multistage": [
         {"smooth_on": "mixture"},
         *({"first_stage": name} for name in ("auxiva", "ilrma", "fastmnmf", "cacgmm")),

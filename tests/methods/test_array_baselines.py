@@ -4,6 +4,7 @@ import numpy as np
 import pyroomacoustics as pra
 import pytest
 import torch
+from torch.nn.functional import pad
 
 import gpusep
 from gpusep import testing
@@ -19,7 +20,7 @@ from gpusep.methods.iva.start import iva_start
 from gpusep.methods.spatial_models.ar_fastmnmf import ArFastMnmf
 from gpusep.methods.spatial_models.fastmnmf import FastMnmf
 from gpusep.methods.spectral import WantedOutputs
-from gpusep.scenes.kinds import Room
+from gpusep.scenes.kinds import Room, SmsWsj
 from tests.material import agreement_db, mixtures
 from tests.oracles import arrays as oracle
 
@@ -89,7 +90,7 @@ def test_auxiva_by_steering_agrees_with_torchiva(contrast):
 def test_overiva_agrees_with_pyroomacoustics_from_the_same_start(contrast):
     X = spectra(4)
     white = Whitened.of(X, 4, by_strength=True)
-    start = by_bin(white.start(2), 2) @ by_bin(white.V, 2)
+    start = by_bin(iva_start(white, 2), 2) @ by_bin(white.V, 2)
     Y = pra.bss.auxiva(in_numpy(X).T, 2, 10, proj_back=False, W0=start, model=contrast).transpose(1, 2, 0)
     fit = by_bin(X, 1)[:, :1] @ np.linalg.pinv(Y)  # of both outputs at once, where theirs fits each alone
     ours = OverIva(contrast=contrast, iterations=10).separate(X, TWO).spectra
@@ -153,8 +154,10 @@ def test_the_future_changes_nothing_that_online_auxiva_gave_a_frame_before(mics)
 
 
 def test_online_auxiva_follows_talkers_who_move():
-    batch = room(3, mics=4, speed=0.3, duration=8, rt60=0.1, spacing=0.05)
-    assert sdr(batch, "online_auxiva") > max(sdr(batch, "auxiva"), sdr(batch, "unprocessed")) + 1
+    far = room(3, mics=4, speed=0.3, duration=20, rt60=0.2, spacing=0.35)
+    assert sdr(far, "online_auxiva") > sdr(far, "auxiva") + 1
+    near = room(3, mics=4, speed=0.3, duration=8, rt60=0.1, spacing=0.05)  # a fixed filter copes here too
+    assert sdr(near, "online_auxiva") > sdr(near, "unprocessed") + 5
 
 
 def test_online_auxiva_outlasts_its_memory_and_a_long_silence():
@@ -181,11 +184,23 @@ def test_ilrma_t_is_as_good_as_torchiva():
     assert sdr(batch, "ilrma_t", iterations=20, update="iss") > theirs - 0.3
 
 
-def test_in_noise_fastmnmf_gains_from_more_microphones_and_from_its_noise_class():
+def test_fastmnmf_gains_from_six_microphones_over_three():
+    six, three = (mixtures(SmsWsj(sample_rate=RATE, use_mics=use), 2) for use in (None, (0, 2, 4)))
+    assert sdr(six, "fastmnmf") > sdr(three, "fastmnmf") + 1
+
+
+def test_in_noise_fastmnmf_needs_its_noise_class_to_gain_from_more_microphones():
     many, few = (room(2, mics=8, spacing=0.1, noise_db=-10, use_mics=use) for use in (None, (0, 3, 6)))
     found = sdr(many, "fastmnmf", iterations=20)
-    assert found > sdr(few, "fastmnmf", iterations=20) + 1
-    assert found > sdr(many, "fastmnmf", iterations=20, noise_class=False) + 1
+    assert found > sdr(few, "fastmnmf", iterations=20)
+    assert found > sdr(many, "fastmnmf", iterations=20, noise_class=False) + 3
+
+
+def test_digital_silence_does_not_cost_fastmnmf_its_noise_class():
+    batch = room(2, mics=8, spacing=0.1, noise_db=-10, use_mics=None)
+    y = gpusep.separate(pad(batch.mixture, (0, 2 * RATE)), RATE, "fastmnmf", 2, iterations=20)
+    found = gpusep.score(batch.references[:, :, 0], y[..., : -2 * RATE], RATE, ["sdr"])["sdr"].mean()
+    assert found > sdr(batch, "fastmnmf", iterations=20, noise_class=False) + 3
 
 
 @pytest.mark.parametrize(

@@ -46,21 +46,29 @@ def updated(W, X, weights, update):
     return projected(W, [weighted_covariance(X, weight) for weight in weights.swapaxes(0, 1)])
 
 
-def dereverberated(X, W, weights, taps, delay):
-    """``X`` less the prediction from its past that minimises ``Σ weights |W x − G past|²``."""
+def dereverberated(X, W, weights, taps, delay, loading):
+    """``X`` less the prediction from its past that minimises ``Σ weights |W x − G past|²``.
+
+    The covariance of the past, whitened, is loaded by a share of its mean diagonal.
+    """
     frames = X.shape[-1]
+    Z = np.linalg.inv(np.linalg.cholesky(X @ adjoint(X))) @ X
     past = np.concatenate(
-        [np.pad(X, [(0, 0), (0, 0), (lag, 0)])[..., :frames] for lag in range(delay, delay + taps)], 1
+        [np.pad(Z, [(0, 0), (0, 0), (lag, 0)])[..., :frames] for lag in range(delay, delay + taps)], 1
     )
     Y, past_adjoint = W @ X, adjoint(past)
     for n in range(W.shape[1]):
         weighted = past * weights[:, [n]]
-        g = np.linalg.solve(weighted @ past_adjoint, weighted @ adjoint(Y[:, [n]]))
+        R = weighted @ past_adjoint
+        R += (
+            loading * np.einsum("fii->f", R)[:, None, None] / R.shape[-1] * np.eye(R.shape[-1], dtype=R.dtype)
+        )
+        g = np.linalg.solve(R, weighted @ adjoint(Y[:, [n]]))
         Y[:, [n]] -= adjoint(g) @ past
     return np.linalg.inv(W) @ Y
 
 
-def ilrma(X, W, T, V, iterations, update="ip", taps=0, delay=0):
+def ilrma(X, W, T, V, iterations, update="ip", taps=0, delay=0, loading=0.01):
     """Kitamura et al. (2016), and with taps Ikeshita et al. (2019): the outputs, at the first channel.
 
     ``T`` is ``(source, bin, basis)`` and ``V`` ``(source, basis, frame)``.
@@ -75,11 +83,11 @@ def ilrma(X, W, T, V, iterations, update="ip", taps=0, delay=0):
         weights = 1 / (T @ V).swapaxes(0, 1)
         W = updated(W, dry, weights, update)
         if taps:
-            dry = dereverberated(X, W, weights, taps, delay)
+            dry = dereverberated(X, W, weights, taps, delay, loading)
     return np.linalg.inv(W)[:, 0, :, None] * (W @ dry)
 
 
-def fastmnmf(X, Q, g, W, H, noise, iterations, update="ip", taps=0, delay=0, refit_every=1):
+def fastmnmf(X, Q, g, W, H, noise, iterations, update="ip", taps=0, delay=0, refit_every=1, loading=0.01):
     """Sekiguchi et al. (2020), and with taps (2022): each source's part of ``X``, ``(source, *X.shape)``.
 
     ``g`` is ``(channel, source)``, and ``W`` and ``H`` are as ILRMA's ``T`` and ``V``. ``noise`` is
@@ -108,12 +116,12 @@ def fastmnmf(X, Q, g, W, H, noise, iterations, update="ip", taps=0, delay=0, ref
         weights = 1 / variance().swapaxes(0, 1)
         Q = updated(Q, dry, weights, update)
         if taps and (done % refit_every == 0 or done == iterations):
-            dry = dereverberated(X, Q, weights, taps, delay)
+            dry = dereverberated(X, Q, weights, taps, delay, loading)
     shares = g.T[..., None, None] * (W @ H)[:, None] / variance()
     return np.linalg.inv(Q) @ (shares.swapaxes(1, 2) * (Q @ dry))
 
 
-def online_auxiva(X, sources, forgetting, iterations, contrast="gauss", prior=0.1, loading=1e-5):
+def online_auxiva(X, sources, forgetting, iterations, contrast="gauss", prior=0.003, loading=1e-5):
     """Taniguchi et al. (2014), with gpusep's running level, subspace and projection back to channel 0."""
     bins, channels, frames = X.shape
     eye = np.tile(np.eye(channels, dtype=X.dtype), (bins, 1, 1))

@@ -22,7 +22,7 @@ from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import Range, RecordingSetup
 from gpusep.runtime.iterate import State, iterate
 
-PRIOR = 0.1  # the covariances start white, at this share of the level
+PRIOR = 0.003  # the covariances start white, at this share of the level
 
 
 class SpectraAlone(Footprint):
@@ -35,12 +35,11 @@ class SpectraAlone(Footprint):
 @dataclass(frozen=True, kw_only=True)
 class OnlineAuxIva(SpectralMethod):
     name = "online_auxiva"
-    frame_seconds = 0.064
     bytes_per_unit = 1  # a step works on one frame, so many mixtures fit the cache
     footprint = SpectraAlone()
 
     contrast: Contrast = "gauss"
-    forgetting: Annotated[float, Range(0.5, 0.9999)] = 0.97  # what each frame leaves of the past
+    forgetting: Annotated[float, Range(0.5, 0.9999)] = 0.95  # what each frame leaves of the past
     iterations: Annotated[int, Range(1, 100)] = 2  # for each frame
     update: Update = "ip"
 

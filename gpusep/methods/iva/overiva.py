@@ -1,6 +1,7 @@
 """Independent vector analysis with more microphones than sources (Scheibler and Ono, 2019).
 
 Where ``auxiva`` keeps one principal component for each talker, each row here filters every channel.
+It starts from IVA on those components: from the microphones, it often loses a talker to the noise.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from gpusep.bss.source_models import Contrast
 from gpusep.bss.updates import Update
 from gpusep.bss.whitening import Whitened
 from gpusep.methods.iva.auxiva import auxiva
+from gpusep.methods.iva.start import iva_start
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import Iterations
 
@@ -21,10 +23,10 @@ class OverIva(SpectralMethod):
     bytes_per_unit = 8
 
     contrast: Contrast = "gauss"
-    iterations: Iterations = 50
+    iterations: Iterations = 30
     update: Update = "ip"
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         white = Whitened.of(X, X.shape[1], by_strength=wanted.sources < X.shape[1])
-        W = auxiva(white.Z, white.start(wanted.sources), self.contrast, self.iterations, self.update)
+        W = auxiva(white.Z, iva_start(white, wanted.sources), self.contrast, self.iterations, self.update)
         return Separated(white.outputs(W, wanted.mics))

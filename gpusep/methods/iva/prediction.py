@@ -19,6 +19,8 @@ from gpusep.options import Options, Range
 class Prediction(Options):
     taps: Annotated[int, Range(1, 64, "frames")] = 5
     delay: Annotated[int, Range(1, 64, "frames")] = 2
+    # Of the whitened past's mean power. Without it, G fits the talkers' own speech in a short recording.
+    loading: Annotated[float, Range(1e-6, 1)] = 0.01
     # Fitting G costs as much as ten iterations of the rest. The papers do it at every one.
     refit_every: Annotated[int, Range(1, 100_000, "iterations")] = 10
 
@@ -29,5 +31,5 @@ class Prediction(Options):
     def dereverberated(self, Z: Tensor, W: Tensor, weight: Tensor, C: Tensor | None = None) -> Tensor:
         """``Z`` less the late reverberation of the outputs of ``W``, whose variances are ``1 / weight``."""
         Y = transform(W, Z)
-        late = Y - wpe_of_outputs(Y, weight, Z, self.taps, self.delay)
+        late = Y - wpe_of_outputs(Y, weight, Z, self.taps, self.delay, self.loading)
         return Z - transform(mixing_of(W, C), late)

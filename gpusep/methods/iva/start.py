@@ -1,4 +1,4 @@
-"""A start for the NMF methods, which otherwise can lock bands of bins in different orders."""
+"""A start for the richer models, which otherwise can lock bands of bins in different orders."""
 
 from torch import Tensor
 from torch.nn.functional import pad

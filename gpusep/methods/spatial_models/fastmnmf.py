@@ -15,7 +15,7 @@ from gpusep.bss.scaling import at_mics
 from gpusep.bss.source_models import FLOOR, Nmf, gradient_parts, multiplied, unit_weight
 from gpusep.bss.updates import Update, updated
 from gpusep.bss.whitening import Whitened
-from gpusep.dsp.elementwise import power
+from gpusep.dsp.elementwise import nonzero, power
 from gpusep.dsp.linalg import identity, inverse, transform
 from gpusep.dsp.outer import BinProducts
 from gpusep.errors import InputError
@@ -122,6 +122,7 @@ def circular_weights(components: int, talkers: int, device: torch.device) -> Ten
 def fastmnmf(products: BinProducts, model: Model, iterations: int, update: Update) -> Model:
     # Digital silence says nothing of the noise, and would drive it to zero.
     heard = (products.power(model.Q).sum((1, 2)) > 0).to(model.g.dtype).unsqueeze(-1)
+    over_heard = nonzero(heard.mean(1)).reciprocal()[..., None, None, None]  # corrects a mean over all frames
 
     def step(state: State) -> State:
         Q, g, bases, activations, noise = state
@@ -140,7 +141,7 @@ def fastmnmf(products: BinProducts, model: Model, iterations: int, update: Updat
         g = multiplied(g, *(part.flatten(2) @ source_power.flatten(2).mT for part in parts))
         over, under = ((part.flatten(1, 2) @ heard).view_as(noise) for part in parts)
         noise = multiplied(noise, over, under) * (noise > 0)
-        V = products.covariance(unit_weight(_mixed(g, source_power), noise))
+        V = products.covariance(unit_weight(_mixed(g, source_power), noise)) * over_heard
         return updated(Q, V, update), g, *spectra, noise
 
     Q, g, *factors, noise = iterate(step, (model.Q, model.g, *model.spectra, model.noise), iterations)

@@ -1,0 +1,46 @@
+"""The array baselines beside their peers, with the same frames, iterations and source models."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import gpusep
+from gpusep.scenes.kinds import SmsWsj
+from scripts.benchmarks import peers
+from scripts.benchmarks.page import Rows
+from scripts.benchmarks.separators import RATE, versus
+from tests.material import mixtures
+
+NFFT, ITERATIONS = 2048, 30
+# The method, its options, its peers, and how many mixtures the slowest of those can afford.
+JOBS = [
+    ("auxiva", {"update": "iss"}, peers.STEERED_AUXIVA, 16),
+    ("overiva", {"update": "iss"}, peers.OVERIVA, 4),
+    ("ilrma_t", {"update": "iss"}, peers.ILRMA_T, 2),
+    ("fastmnmf", {}, peers.ARRAY_FASTMNMF, 2),
+    ("ar_fastmnmf", {}, peers.AR_FASTMNMF, 2),
+    ("online_auxiva", {"iterations": 2}, peers.ONLINE_AUXIVA, 16),
+]
+
+
+def array_baselines(data: Path) -> Rows:
+    """Two talkers for 5 s. The methods that dereverberate are scored against the early part of the room."""
+    for method, options, family, count in JOBS:
+        settings = {"iterations": ITERATIONS} | options
+        reference = "early" if method in ("ilrma_t", "ar_fastmnmf") else "image"
+        for mics in (2,) if method == "auxiva" else (3, 6):
+            scene = SmsWsj(sample_rate=RATE, mics=mics, duration=5)
+            batch = mixtures(scene, count, data / "speech", split="test", seed=7, reference=reference)
+            ours = partial(gpusep.separate, batch.mixture, RATE, method, 2, nfft=NFFT, **settings)
+            rivals = {
+                name: partial(peer, batch.mixture, NFFT, settings["iterations"])
+                for name, peer in family.items()
+            }
+            figures = versus(replace(batch, images=batch.references), ours, rivals)
+            yield {
+                "method": method,
+                "update": options.get("update", "ip"),
+                "microphones": mics,
+                "mixtures": count,
+                **figures,
+            }
