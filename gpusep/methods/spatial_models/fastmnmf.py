@@ -27,6 +27,8 @@ from gpusep.runtime.iterate import State, iterate
 LEAK = 0.01  # the starting weight of a source in the components that are not its own
 COMPONENTS_PER_TALKER = 3  # in noise, more lose as much as they gain
 QUIET = 0.1  # this share of the powers of Gaussian noise lies below about this share of their mean
+STEADY = 0.45  # and their geometric mean is at least this share of it, even in the quietest frame
+EDGE_FRAMES = 5  # are quiet only because they overhang the recording
 
 
 class Model(NamedTuple):
@@ -106,9 +108,14 @@ def _from_iva(white: Whitened, talkers: int) -> Tensor:
 
 
 def _noise_floor(P: Tensor) -> Tensor:
-    """Judged from the quietest frames. If it starts much lower, the talkers take the noise and keep it."""
+    """Where the noise starts. Too low, and the talkers keep the noise; too high, and they lose speech."""
+    frames = P.shape[-1]
     P = torch.where(P > 0, P, P.mean(-1, keepdim=True))  # not from digital silence
-    return P.kthvalue(1 + int(QUIET * P.shape[-1]), keepdim=True).values / QUIET + FLOOR
+    floor = P.kthvalue(1 + int(QUIET * frames), keepdim=True).values / QUIET + FLOOR
+    # No frame lies far below steady noise in all its bins. If one does, the floor is only quiet speech.
+    of_frames = (P / floor).log_().mean((1, 2), keepdim=True).exp()
+    lowest = of_frames.kthvalue(min(frames, EDGE_FRAMES + 1), keepdim=True).values
+    return floor * (lowest / STEADY).clamp_max(1) ** 4 + FLOOR
 
 
 def circular_weights(components: int, talkers: int, device: torch.device) -> Tensor:
