@@ -19,6 +19,7 @@ JOBS = [
     ("ilrma_t", {"update": "iss"}, peers.ILRMA_T, 2),
     ("fastmnmf", {}, peers.ARRAY_FASTMNMF, 2),
     ("ar_fastmnmf", {}, peers.AR_FASTMNMF, 2),
+    ("ar_fastmnmf", {}, peers.PUBLISHED_AR_FASTMNMF, 1),
     ("online_auxiva", {"iterations": 2}, peers.ONLINE_AUXIVA, 16),
 ]
 

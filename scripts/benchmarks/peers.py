@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyroomacoustics as pra
@@ -84,16 +85,17 @@ def pca_auxiva(X: np.ndarray, iterations: int) -> np.ndarray:
     return (Y * pra.bss.projection_back(Y, X[0].T).conj()).T
 
 
-@in_numpy
-def literal_ar_fastmnmf(X: np.ndarray, iterations: int) -> np.ndarray:
-    """Two talkers from the paper's circular start, with our taps, and the prediction refitted as seldom."""
+def _literal_ar_fastmnmf(X: np.ndarray, iterations: int, refit_every: int) -> np.ndarray:
+    """Two talkers from the paper's circular start, with our taps."""
     X = X.astype(np.complex64)
     (channels, bins, frames), random = X.shape, np.random.default_rng(0)
     Q = np.tile(np.eye(channels, dtype=X.dtype), (bins, 1, 1))
     g = np.where(np.arange(channels)[:, None] % 2 == np.arange(2), 1, 0.01).astype(X.real.dtype)
     W, H = (random.random(shape, g.dtype) for shape in [(2, bins, 8), (2, 8, frames)])
     by_bin = np.ascontiguousarray(X.swapaxes(0, 1))
-    return literal.fastmnmf(by_bin, Q, g, W, H, 0, iterations, taps=5, delay=2, refit_every=10)[:, :, 0]
+    return literal.fastmnmf(by_bin, Q, g, W, H, 0, iterations, taps=5, delay=2, refit_every=refit_every)[
+        :, :, 0
+    ]
 
 
 @in_numpy
@@ -115,7 +117,7 @@ ILRMA = {
 FASTMNMF = {"pyroomacoustics": of_pyroomacoustics(pra.bss.fastmnmf2)}
 CACG = {"ssspy": of_ssspy(CACGMM, rng=np.random.default_rng(0))}
 
-# These return two talkers, however many microphones there are.
+# For two talkers. All but the first take any number of microphones.
 STEERED_AUXIVA = {"torchiva": AUXIVA["torchiva"], "ssspy": of_ssspy(AuxLaplaceIVA, spatial_algorithm="ISS1")}
 OVERIVA = {
     "torchiva": of_torchiva(torchiva.models.GaussModel, n_src=2),
@@ -124,5 +126,6 @@ OVERIVA = {
 # Its delay counts the frames that are skipped, which is one fewer than ours.
 ILRMA_T = {"torchiva": of_torchiva(torchiva.models.NMFModel, n_src=2, n_taps=5, n_delay=1)}
 ARRAY_FASTMNMF = {"pyroomacoustics": of_pyroomacoustics(pra.bss.fastmnmf2, n_src=2)}
-AR_FASTMNMF = {"NumPy": literal_ar_fastmnmf}
+AR_FASTMNMF = {"NumPy, refitting as we do": in_numpy(partial(_literal_ar_fastmnmf, refit_every=10))}
+PUBLISHED_AR_FASTMNMF = {"NumPy, as published": in_numpy(partial(_literal_ar_fastmnmf, refit_every=1))}
 ONLINE_AUXIVA = {"NumPy": literal_online_auxiva}
