@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from gpusep.bss.scaling import at_mics
-from gpusep.bss.wpe import earlier_frames
 from gpusep.dsp.elementwise import nonzero, peak, power, tiny
 from gpusep.dsp.linalg import adjoint, dot, inverse_cholesky, inverse_positive, loaded, matmul, matvec, trace
 from gpusep.dsp.outer import BinProducts, weighted_gram
+from gpusep.dsp.regression import lagged
 from gpusep.dsp.stft import Stft
 from gpusep.runtime.chunks import in_chunks
 
@@ -93,7 +93,7 @@ def wpd(X: Tensor, Y: Tensor, mics: Mics, *, loading: float, taps: int, delay: i
     variances = variances / nonzero(variances.mean(-1, keepdim=True)) + VARIANCE_FLOOR
 
     def in_bins(X: Tensor, steering: Tensor, variances: Tensor) -> Tensor:
-        stacked, filters = torch.cat([X, *earlier_frames(X, taps, delay).unbind(1)], 1), []
+        stacked, filters = torch.cat([X, *lagged(X, range(delay, delay + taps)).unbind(1)], 1), []
         for n, mic in enumerate(mics):
             v, R = steering[:, n, :, None], weighted_gram(stacked, 1 / variances[:, n, None])
             R = loaded(_of_unit_trace(R.movedim(0, -1)), loading).movedim(-1, 0)

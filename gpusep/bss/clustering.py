@@ -39,7 +39,7 @@ class Directions:
         products = BinProducts.of(Z * power(Z).sum(1, keepdim=True).clamp_min_(tiny(Z)).rsqrt_())
         if not noise_class:
             return cls(products, None)
-        share = noise_share(X)
+        share = noise_share(power(X).sum(1, keepdim=True).contiguous())
         density, _ = _density(products, products.covariance(share.square()))
         return cls(products, density * share / (1 - share).clamp_min(1e-4))
 

@@ -13,14 +13,23 @@ from torch import Tensor
 from gpusep.bss.guided import Guided
 from gpusep.bss.noise import noise_floor, noise_share
 from gpusep.bss.scaling import at_mics
-from gpusep.dsp.elementwise import power, tiny
-from gpusep.dsp.linalg import adjoint, dot, identity, inverse, inverse_positive, loaded, matmul, matvec, transform
+from gpusep.dsp.elementwise import power, relative, tiny
+from gpusep.dsp.linalg import (
+    adjoint,
+    dot,
+    identity,
+    inverse,
+    inverse_positive,
+    loaded,
+    matmul,
+    matvec,
+    transform,
+)
 from gpusep.dsp.masks import with_neighbours
 from gpusep.dsp.outer import BinProducts, pack
 
 LEAK, DOUBT = 0.003, 0.7  # a guide's shares of the power are raised by the first, and to the second
 STEP = 0.4
-SMOOTH = 0.3
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class FullRank:
         """Each class starts from the units that it dominates."""
         v = _variances(mixture, guide)
         own = (v / v.sum(1, keepdim=True)).square_()
-        own[:, -1:] = noise_share(mixture.X).square_() + 1e-9
+        own[:, -1:] = noise_share(mixture.heard).square_() + 1e-9
         R = mixture.products.covariance(own) / (v * own).mean(-1)[:, :, None, None]
         return cls(mixture, v, loaded(R, 1e-4))
 
@@ -74,9 +83,9 @@ class FullRank:
 
 
 def _variances(mixture: Guided, guide: Tensor) -> Tensor:
-    P = with_neighbours(power(mixture.stft.forward(guide)).contiguous(), SMOOTH)
-    total, heard = P.sum(1, keepdim=True) + tiny(P), power(mixture.X).sum(1, keepdim=True)
-    shares = (P / total + LEAK) ** DOUBT
-    talkers = shares * (total / (shares.sum(1, keepdim=True) * total.mean(-1, keepdim=True)))
-    noise = noise_floor(heard) / (heard.mean(-1, keepdim=True) + tiny(P))
+    P = with_neighbours(power(mixture.stft.forward(guide)).contiguous(), weight=0.3)
+    total = P.sum(1, keepdim=True) + tiny(P)
+    doubted = (P / total + LEAK) ** DOUBT
+    talkers = doubted * (relative(total) / doubted.sum(1, keepdim=True))
+    noise = relative(noise_floor(mixture.heard), to=mixture.heard)
     return torch.cat([talkers, noise.expand_as(total)], 1).add_(1e-6)

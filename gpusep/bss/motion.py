@@ -15,6 +15,12 @@ from gpusep.dsp.stft import Stft, power_of_two
 GLANCE_SECONDS = 0.25
 SPARE_PLACES = 2  # for sounds that were not counted
 HIGHEST_HZ = 4000
+RESTLESS = 0.11  # talkers who stay put gave at most 0.05, and those who walk at least 0.14
+
+
+def are_moving(x: Tensor, sample_rate: int, talkers: int) -> Tensor:
+    """``(batch,)``. Blocks can swap talkers who take turns, so a slight drift does not count."""
+    return restlessness(x, sample_rate, talkers) > RESTLESS
 
 
 def restlessness(x: Tensor, sample_rate: int, talkers: int) -> Tensor:

@@ -1,23 +1,30 @@
 """The steady noise under a recording, from the quietest frames of each bin (after Martin, 2001)."""
 
+import torch
 from torch import Tensor
 
-from gpusep.dsp.elementwise import power, tiny
+from gpusep.dsp.elementwise import tiny
 
-QUIETEST = 0.03  # of the frames
-ABOVE_QUIETEST = 3.0  # about how far the mean of noise lies above those
-EDGE_FRAMES = 3  # hold the transform's padding
-
-
-def noise_floor(P: Tensor, share: float = QUIETEST) -> Tensor:
-    """``(..., 1)`` from the powers ``(..., frame)``. Without noise it lies far below the speech."""
-    inner = P[..., EDGE_FRAMES:-EDGE_FRAMES] if P.shape[-1] > 4 * EDGE_FRAMES else P
-    quietest = inner.topk(max(1, int(share * P.shape[-1])), largest=False, sorted=False).values
-    return ABOVE_QUIETEST * quietest.amax(-1, keepdim=True) + tiny(P)
+ABOVE_QUIETEST = 3.0  # about how far the mean power of noise lies above its quietest frames
+SILENCE = 1e-12  # of a bin's mean power
 
 
-def noise_share(X: Tensor) -> Tensor:
-    """How likely each unit of ``X`` is to be noise, by its level alone: ``(batch, 1, freq, frame)``."""
-    P = power(X).sum(1, keepdim=True).contiguous()
+def quiet_power(P: Tensor, quietest: float) -> Tensor:
+    """What that share of the powers ``(..., frame)`` lie below. Digital silence is not counted."""
+    mean = P.mean(-1, keepdim=True)
+    return (
+        torch.where(SILENCE * mean < P, P, mean)
+        .kthvalue(1 + int(quietest * P.shape[-1]), keepdim=True)
+        .values
+    )
+
+
+def noise_floor(P: Tensor, quietest: float = 0.04) -> Tensor:
+    """``(..., 1)``. Without noise it lies far below the speech."""
+    return ABOVE_QUIETEST * quiet_power(P, quietest) + tiny(P)
+
+
+def noise_share(P: Tensor) -> Tensor:
+    """How likely each unit is to be noise, by its power alone."""
     floor = noise_floor(P)
     return floor / (P + floor)

@@ -17,9 +17,9 @@ OCTAVES, BANDS_PER_OCTAVE = 5, 6
 REACH_BANDS = 5  # how far apart two bands still have a say in each other's order
 
 
-def shares(Y: Tensor) -> Tensor:
-    """Each output's share of the power in each unit of ``(batch, source, freq, frame)``."""
-    P = power(Y)
+def shares(Y: Tensor, exponent: float = 1.0) -> Tensor:
+    """Each output's share of the power, to that ``exponent``, in ``(batch, source, freq, frame)``."""
+    P = power(Y).pow_(exponent)
     return P.div_(P.sum(1, keepdim=True).clamp_min_(tiny(P)))
 
 
@@ -71,7 +71,10 @@ def align_bands(activity: Tensor) -> Tensor:
     bands = bands.view(batch, count, size, -1)
     say = torch.exp(-0.5 * ((edge[1:, None] - edge[1:]) / REACH_BANDS).square())[..., None, None]
     first, last = torch.triu_indices(count + 1, count + 1, 1, device=device)
-    order, items = torch.arange(size, device=device).repeat(batch, count, 1), torch.arange(batch, device=device)
+    order, items = (
+        torch.arange(size, device=device).repeat(batch, count, 1),
+        torch.arange(batch, device=device),
+    )
     for _ in range(ROUNDS):
         ordered = (_choice(order).mT @ bands).flatten(1, 2)
         fit = (ordered @ ordered.mT).view(batch, count, size, count, size).permute(0, 1, 3, 4, 2) * say

@@ -37,6 +37,14 @@ class Whitened:
         back = matmul(R, adjoint(V))
         return cls(transform(V.to(X.dtype), X), V, back)
 
+    @classmethod
+    def weighted(cls, X: Tensor, weight: Tensor, components: int) -> Self:
+        """On the principal components of ``X`` with each unit's power multiplied by ``weight``."""
+        E = adjoint(eigh(covariance(X * weight.sqrt(), precise=True))[1][:, :, :components])
+        R = loaded(covariance(X, precise=True), FLOOR)
+        V = matmul(inverse_cholesky(matmul(matmul(E, R), adjoint(E))), E)
+        return cls(transform(V.to(X.dtype), X), V, matmul(R, adjoint(V)))
+
     def first(self, count: int) -> Self:
         """With only so many of its components."""
         return type(self)(self.Z[:, :count], self.V[:, :count], self.back[:, :, :count])

@@ -15,6 +15,11 @@ def energy(signal: Tensor) -> Tensor:
     return torch.linalg.vector_norm(signal, dim=-1, dtype=torch.float64).square()
 
 
+def relative(P: Tensor, to: Tensor | None = None) -> Tensor:
+    """Powers over their own mean along the last axis, or over that of others."""
+    return P / ((P if to is None else to).mean(-1, keepdim=True) + tiny(P))
+
+
 def nonzero(divisor: Tensor) -> Tensor:
     """Zeros replaced by ones, so that silence divides to silence with no fixed floor."""
     return torch.where(divisor == 0, 1, divisor)

@@ -26,7 +26,7 @@ def ideal_binary_mask(S: Tensor) -> Tensor:
 
 
 def with_neighbours(P: Tensor, weight: float = 1.0) -> Tensor:
-    """Each unit's power plus ``weight`` times that of the bins beside it: a steadier guess of its variance."""
+    """A steadier guess of each unit's variance: its power, plus some of that in the bins beside it."""
     total = P.clone()
     total[..., 1:, :].add_(P[..., :-1, :], alpha=weight)
     total[..., :-1, :].add_(P[..., 1:, :], alpha=weight)

@@ -1,4 +1,9 @@
-"""Weighted least squares in each bin, on neighbouring frames. Spectra are ``(bin, channel, frame)``."""
+"""Weighted least squares in each bin, on neighbouring frames."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -6,19 +11,59 @@ from torch.nn.functional import pad
 
 from gpusep.dsp.elementwise import tiny
 from gpusep.dsp.outer import weighted_gram
+from gpusep.runtime.chunks import in_chunks
 
 
 def lagged(X: Tensor, lags: range) -> Tensor:
-    """``X`` late by each of ``lags`` frames, ``(bin, channel · lag, frame)``. A negative lag is early."""
+    """``X`` ``(bin, channel, frame)`` late by each of ``lags``, as ``(bin, lag, channel, frame)``.
+
+    The last lag comes first, and a negative one is early.
+    """
     padded = pad(X, (lags[-1], max(0, -lags[0])))
-    return padded.unfold(-1, X.shape[-1], 1)[:, :, : len(lags)].flatten(1, 2)
+    return padded.unfold(-1, X.shape[-1], 1).transpose(1, 2)[:, : len(lags)]
 
 
-def fitted_filter(rows: Tensor, targets: int, weight: Tensor, loading: float) -> Tensor:
-    """``G`` ``(bin, target, other row)`` that best predicts the last ``targets`` rows from the others."""
-    R, size = weighted_gram(rows, weight), rows.shape[1] - targets
-    diagonal = R.diagonal(dim1=-2, dim2=-1)
-    diagonal += loading * diagonal.real + tiny(R) ** 0.5
-    # Factoring the targets with the rest is the first half of solving for the filter.
-    L_others, L_targets = torch.linalg.cholesky_ex(R).L[..., :size].tensor_split([size], 1)
-    return torch.linalg.solve_triangular(L_others, L_targets, upper=False, left=False)
+@dataclass(frozen=True)
+class Regression:
+    """Predictors above the targets that they are to predict."""
+
+    rows: Tensor  # (bin, row, frame)
+    predictors: int
+    targets: int
+
+    @classmethod
+    def of(cls, Y: Tensor, *on: Tensor) -> Self:
+        """Of ``Y`` ``(bin, channel, frame)`` on ``lagged`` spectra."""
+        (bins, targets, frames), sizes = Y.shape, [part.shape[1] * part.shape[2] for part in on]
+        predictors = sum(sizes)
+        # Zeros fill out a multiple of four rows, which BLAS multiplies faster.
+        rows = Y.new_empty(bins, 4 * math.ceil((predictors + targets) / 4), frames)
+        for room, part in zip(rows[:, :predictors].split(sizes, 1), on, strict=True):
+            room.unflatten(1, part.shape[1:3]).copy_(part)
+        rows[:, predictors : predictors + targets] = Y
+        rows[:, predictors + targets :] = 0
+        return cls(rows, predictors, targets)
+
+    def filters(self, weight: Tensor, loading: float, wanted: slice = slice(None)) -> Tensor:
+        """``(bin, wanted target, predictor)``. ``loading`` is a share of the predictors' mean power."""
+        size, end = self.predictors, self.predictors + self.targets
+        R = weighted_gram(self.rows, weight)[:, :end, :end]
+        of_predictors, of_targets = R.diagonal(dim1=-2, dim2=-1).tensor_split([size], -1)
+        of_predictors += loading * of_predictors.real.mean(-1, keepdim=True) + tiny(R)
+        of_targets += of_targets + tiny(R)  # changes no filter, and keeps the factoring from failing
+        # Factoring the targets with the predictors is the first half of solving for the filter.
+        L, L_targets = torch.linalg.cholesky_ex(R).L[..., :size].tensor_split([size], 1)
+        return torch.linalg.solve_triangular(L, L_targets[:, wanted], upper=False, left=False)
+
+    def unpredicted(self, weight: Tensor, loading: float, wanted: slice = slice(None)) -> Tensor:
+        """The ``wanted`` targets, less their fit."""
+        predictors, rest = self.rows.tensor_split([self.predictors], 1)
+        targets = rest[:, : self.targets][:, wanted]
+        return torch.baddbmm(targets, self.filters(weight, loading, wanted), predictors, alpha=-1)
+
+
+def in_bins(function: Callable[..., Tensor], *spectra: Tensor, rows: int) -> Tensor:
+    """``function`` of ``(batch, channel, freq, frame)``, given as many bins as fit with ``rows`` each."""
+    by_bin = [S.transpose(1, 2).flatten(0, 1) for S in spectra]
+    result = in_chunks(function, *by_bin, item_bytes=32 * rows * spectra[0].shape[-1])
+    return result.unflatten(0, (len(spectra[0]), -1)).transpose(1, 2)

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from gpusep.bss.noise import quiet_power
 from gpusep.bss.scaling import at_mics
 from gpusep.bss.source_models import FLOOR, Nmf, gradient_parts, multiplied, unit_weight
 from gpusep.bss.updates import Update, updated
@@ -110,8 +111,8 @@ def _from_iva(white: Whitened, talkers: int) -> Tensor:
 def _noise_floor(P: Tensor) -> Tensor:
     """Where the noise starts. Too low, and the talkers keep the noise; too high, and they lose speech."""
     frames = P.shape[-1]
-    P = torch.where(P > 0, P, P.mean(-1, keepdim=True))  # not from digital silence
-    floor = P.kthvalue(1 + int(QUIET * frames), keepdim=True).values / QUIET + FLOOR
+    floor = quiet_power(P, QUIET) / QUIET + FLOOR
+    P = torch.where(P > 0, P, P.mean(-1, keepdim=True))  # nor is digital silence counted here
     # No frame lies far below steady noise in all its bins. If one does, the floor is only quiet speech.
     of_frames = (P / floor).log_().mean((1, 2), keepdim=True).exp()
     lowest = of_frames.kthvalue(min(frames, EDGE_FRAMES + 1), keepdim=True).values
