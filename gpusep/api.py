@@ -3,26 +3,25 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gpusep.dsp.alignment import advanced, common_span, describe_delays, find_delays, is_remainder
-from gpusep.dsp.outer import live_channels
 from gpusep.errors import InputError
 from gpusep.io.arrays import Signal, as_tensor, like
 from gpusep.methods.base import Method
-from gpusep.methods.long_recordings import SHORTEST_PIECE_SECONDS, in_pieces
-from gpusep.methods.mixture_batch import MixtureBatch
+from gpusep.methods.long_recordings import SHORTEST_PIECE_SECONDS
 from gpusep.methods.pipeline import Pipeline
+from gpusep.methods.recordings import Request
 from gpusep.methods.registry import method_classes
 from gpusep.methods.user import method_from
 from gpusep.metrics.declaration import Metric
 from gpusep.metrics.scorer import Match, Truth
 from gpusep.metrics.user import metric_from
-from gpusep.options import MAX_CHANNELS, MAX_SOURCES, RecordingSetup, SampleRate, Sources, checked
+from gpusep.options import MAX_CHANNELS, MAX_SOURCES, RecordingSetup, SampleRate, checked
 from gpusep.runtime.chunks import Tensors, in_chunks
 from gpusep.runtime.memory import reusing_memory
 from gpusep.runtime.precision import computing
@@ -40,24 +39,31 @@ def separate(
     mixture: Signal,
     sample_rate: int,
     method: str | Callable[..., Any] = "auto",
-    sources: int | None = None,
+    sources: int | Literal["auto"] | None = None,
     *,
     images: Signal | None = None,
     mic_positions: Any = None,
     progress: Callable[[float], object] = float,
+    return_mics: bool = False,
     **options: Any,
-) -> Signal:
+) -> Any:
     """Separate recordings into their talkers.
+
+    gpusep's own blind methods are given no offset, silent channel or copy of a channel. They return a
+    talker at the first live microphone, or at another if that one hardly hears them (docs/recordings.md).
 
     Args:
         mixture: Waveforms, ``(..., channel, sample)``. Leading axes are a batch.
         sample_rate: In Hz.
         method: One of ``list_methods()``, or a function or module of your own.
         sources: How many talkers; by default one for each channel, or as many as ``pedersen`` finds.
+            ``"auto"`` counts those of each recording. In a batch, silent outputs make up the most.
         images: The true sources ``(..., source, channel, sample)``, for the ``oracle_*`` methods, and
             for a function of your own that asks for them.
         mic_positions: In metres, ``(channel, 3)``, for a function of your own that asks for them.
         progress: Called with the fraction done, as a long recording is separated in pieces.
+        return_mics: Whether to return ``(talkers, mics)``, where ``mics`` ``(..., source)`` is the channel
+            at which each is heard, and -1 for an output that only makes up the number.
         options: The method's own, named as the ``method.*`` keys, such as ``beamformer="mvdr"``.
 
     Returns:
@@ -77,27 +83,25 @@ def separate(
         raise InputError(
             f"mic_positions must be (channel, 3) = ({channels}, 3), got {tuple(positions.shape)}"
         )
-    chosen, setup, piece = prepared(
-        kind, options, sample_rate, channels, sources, length, positions is not None
-    )
+    request = prepared(kind, options, sample_rate, channels, sources, length, positions is not None)
 
-    def whole(recordings: Tensor, *truth: Tensor) -> Tensor:
-        told = None if positions is None else positions.expand(len(recordings), -1, -1)
-        batch = MixtureBatch.of(recordings, setup.sample_rate, setup.sources, mic_positions=told)
-        last = chosen.last(batch.with_images(*truth) if truth else batch)
-        return (last.estimate * batch.level).to(x.dtype)
-
-    pieces = partial(in_pieces, whole, sample_rate=setup.sample_rate, piece=piece, progress=progress)
     with computing(), reusing_memory(x.numel()):
         flat = x.reshape(-1, channels, length)
-        y = _in_parts(pieces if length > piece else whole, flat, *truth)
-    needed = 2 if kind.counts_sources else min(channels, setup.sources)
-    if kind.min_channels > 1 and (count := int((live_channels(flat) < needed).sum())):
-        why = "have silent or identical channels, which cannot tell their talkers apart"
-        warnings.warn(f"{count} mixture(s) {why}", RuntimeWarning, stacklevel=2)
-    if sources is None and kind.counts_sources:
+        groups, offset, complaints = request.plans(flat)
+        parts = []
+        for plan, items in groups.items():
+            piece = _piece(plan.pipeline, plan.setup, length)
+            run = partial(plan.separate, positions=positions, piece=piece, progress=progress)
+            signals = (s if len(groups) == 1 else s[items] for s in (flat, offset, *truth))
+            parts.append(_in_parts(run, *signals))
+        y, mics = _joined(parts, list(groups.values()), request.outputs)
+    for complaint in complaints:
+        warnings.warn(complaint, RuntimeWarning, stacklevel=2)
+    if kind.counts_sources and sources in (None, "auto"):
         y = y[:, : max(1, int(y.any(-1).sum(-1).max()))]
-    return like(mixture, y.reshape(*x.shape[:-2], -1, length))
+        mics = torch.where(y.any(-1), mics[:, : y.shape[1]], -1)
+    talkers = like(mixture, y.reshape(*x.shape[:-2], -1, length))
+    return (talkers, like(mixture, mics.reshape(*x.shape[:-2], -1))) if return_mics else talkers
 
 
 def prepared(
@@ -105,26 +109,40 @@ def prepared(
     options: dict[str, Any],
     sample_rate: int,
     channels: int,
-    sources: int | None,
+    sources: int | Literal["auto"] | None,
     length: int,
     has_positions: bool = False,
-) -> tuple[Pipeline, RecordingSetup, int]:
-    """The method with its defaults filled in, and the most samples that it is given at once."""
-    chosen = Pipeline.build(kind, options)
-    if sources is None:
-        sources = MAX_SOURCES if kind.counts_sources else channels
-    rate = checked("sample_rate", sample_rate, SampleRate)
-    setup = RecordingSetup(rate, channels, checked("sources", sources, Sources), has_positions=has_positions)
-    chosen = chosen.resolve(setup)
-    piece = length
-    if kind.footprint.is_known and not (kind.counts_sources or kind.sees):
-        piece = min(length, max(chosen.longest(setup, length, PIECE_VALUES), SHORTEST_PIECE_SECONDS * rate))
-    chosen.check_length(setup, piece)
+) -> Request:
+    """What is asked for, checked as far as it can be before the recording is read."""
+    pipeline, rate = Pipeline.build(kind, options), checked("sample_rate", sample_rate, SampleRate)
+    request = Request.of(pipeline, rate, channels, sources, has_positions)
+    _piece(pipeline.resolve(request.setup), request.setup, length)
     if channels * length > MAX_SAMPLES:
         raise InputError(
             f"{channels} channels of {length:,} samples are past the limit of {MAX_SAMPLES:,} in all"
         )
-    return chosen, setup, piece
+    return request
+
+
+def _piece(pipeline: Pipeline, setup: RecordingSetup, length: int) -> int:
+    """The most samples that it is given at once."""
+    method, piece = pipeline.separator, length
+    if method.footprint.is_known and not (method.counts_sources or method.sees):
+        shortest = SHORTEST_PIECE_SECONDS * setup.sample_rate
+        piece = min(length, max(pipeline.longest(setup, length, PIECE_VALUES), shortest))
+    pipeline.check_length(setup, piece)
+    return piece
+
+
+def _joined(parts: list[tuple[Tensor, ...]], groups: list[list[int]], outputs: int) -> tuple[Tensor, ...]:
+    """The talkers and microphones of groups of a batch, in its order, and with at least so many outputs."""
+    (y, mics), outputs = parts[0], max(outputs, *(y.shape[1] for y, _ in parts))
+    if len(parts) > 1 or y.shape[1] < outputs:
+        shape = sum(map(len, groups)), outputs
+        y, mics = y.new_zeros(*shape, y.shape[-1]), mics.new_full(shape, -1)
+        for items, (talkers, where) in zip(groups, parts, strict=True):
+            y[items, : talkers.shape[1]], mics[items, : talkers.shape[1]] = talkers, where
+    return y, mics
 
 
 def score(

@@ -63,6 +63,9 @@ def test_8_bit_samples_lose_their_offset(as_given):
         ({"method": "ebs"}, "spacing"),
         ({"method": "oracle_ibm"}, "true sources"),
         ({"sources": 0}, "sources"),
+        ({"sources": "all"}, 'whole number or "auto"'),
+        ({"mixture": X[[0, 1] * 5]}, 'each of 10 channels.*sources="auto"'),
+        ({"mixture": X[:1], "method": "unprocessed", "sources": "auto"}, "counted.*2 channels"),
     ],
 )
 def test_bad_arguments_name_their_cause(arguments, cause):

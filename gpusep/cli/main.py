@@ -26,6 +26,13 @@ hydra/launcher, hydra/sweeper. --cfg job prints every option of the chosen scene
 HYDRA_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
+def _count(word: str) -> int | str:
+    try:
+        return word if word == "auto" else int(word)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a whole number or auto, got {word!r}") from None
+
+
 def parser() -> argparse.ArgumentParser:
     program = argparse.ArgumentParser(
         prog="gpusep", description="Which speech separator is better, and is the difference real?"
@@ -61,7 +68,9 @@ def parser() -> argparse.ArgumentParser:
     separate.add_argument("files", type=Path, nargs="+", metavar="FILE")
     separate.add_argument("--out", type=Path, required=True, metavar="DIR")
     separate.add_argument("--method", default="auto", metavar="NAME")
-    separate.add_argument("--sources", type=int, metavar="N", help="talkers (one for each channel)")
+    separate.add_argument(
+        "--sources", type=_count, default="auto", metavar="N", help="talkers, or auto to count them (auto)"
+    )
     separate.add_argument(
         "--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the method"
     )

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from argparse import Namespace
 from contextlib import suppress
 from itertools import takewhile
@@ -15,7 +16,7 @@ from tqdm import tqdm
 from gpusep.api import prepared, separate
 from gpusep.cli.recordings import read_together
 from gpusep.dsp.alignment import hear_one_sound
-from gpusep.dsp.outer import live_channels
+from gpusep.dsp.channels import Channels
 from gpusep.errors import InputError, one_line
 from gpusep.io import audio, export_record
 from gpusep.methods.pipeline import Pipeline
@@ -37,7 +38,9 @@ def main(arguments: Namespace) -> int:
     for recording in _recordings(list(dict.fromkeys(arguments.files)), arguments.microphones):
         label = " + ".join(map(str, recording))
         try:
-            outputs = _separate_recording(recording, arguments, options, device, taken)
+            with warnings.catch_warnings(record=True) as complaints:
+                warnings.simplefilter("default", RuntimeWarning)
+                outputs, findings = _separate_recording(recording, arguments, options, device, taken)
         except Exception as error:
             message = one_line(error)
             print(f"gpusep: {message if label in message else f'{label}: {message}'}", file=sys.stderr)
@@ -46,6 +49,10 @@ def main(arguments: Namespace) -> int:
             done.append(recording[0].absolute())
             taken |= {path.resolve(): f"was just written from {label}" for path in outputs}
             print(f"{label}{', as one recording' * (len(recording) > 1)}: {', '.join(map(str, outputs))}")
+            if findings:
+                print(f"  {'; '.join(findings)}")
+            for complaint in complaints:
+                print(f"gpusep: {label}: {complaint.message}", file=sys.stderr)
     export_record.pass_on(done, arguments.out)
     return int(failures > 0)
 
@@ -87,7 +94,9 @@ def _separate_recording(
     options: dict[str, Any],
     device: torch.device,
     taken: dict[Path, str],
-) -> list[Path]:
+) -> tuple[list[Path], list[str]]:
+    """The files that it wrote, and what it found."""
+
     def outputs(count: int) -> list[Path]:
         paths = [arguments.out / f"{_name_of(files)}_{k}.wav" for k in range(1, count + 1)]
         for path in paths:
@@ -99,8 +108,8 @@ def _separate_recording(
 
     headers = list(map(audio.inspect, files))
     header = headers[0]._replace(channels=sum(one.channels for one in headers))
-    outputs(min(arguments.sources or header.channels, MAX_SOURCES))
-    prepared(
+    outputs(1 if arguments.sources == "auto" else min(arguments.sources, MAX_SOURCES))
+    request = prepared(
         method_from(arguments.method),
         options,
         header.sample_rate,
@@ -110,18 +119,19 @@ def _separate_recording(
     )
     sounds, sample_rate = read_together(files, pad=True)
     recording = np.vstack([*sounds.values()]) if len(files) > 1 else sounds[files[0]]
-    _check_has_directions(recording)
+    left_out = _idle_channels(recording, sample_rate)
     style = "{l_bar}{bar}| {elapsed}<{remaining}"
     with (
         sharing_cores(),
         tqdm(total=1.0, desc=_name_of(files), bar_format=style, delay=2, leave=False) as bar,
     ):
-        talkers = separate(
+        talkers, mics = separate(
             torch.from_numpy(recording).to(device),
             sample_rate,
             arguments.method,
             arguments.sources,
             progress=lambda done: bar.update(done - bar.n),
+            return_mics=True,
             **options,
         )
     signals = torch.as_tensor(talkers).cpu().numpy()
@@ -132,16 +142,31 @@ def _separate_recording(
     paths = outputs(len(signals))
     for path, signal in zip(paths, signals, strict=True):
         audio.write(path, signal, sample_rate)
-    return paths
+    findings = []
+    if arguments.sources == "auto":
+        findings.append(f"found {len(paths)} talker{'s' * (len(paths) > 1)}")
+    if request.is_screened:  # nothing is known of where other methods hear their outputs
+        findings.append(f"heard at {_listed('microphone', mics.tolist())}")
+        findings += [f"silent or a copy: {_listed('channel', left_out)}"] * bool(left_out)
+    return paths, findings
 
 
-def _check_has_directions(recording: np.ndarray) -> None:
+def _listed(noun: str, numbers: list[int]) -> str:
+    numbers = numbers[:1] if len(set(numbers)) == 1 else numbers
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+
+
+def _idle_channels(recording: np.ndarray, sample_rate: int) -> list[int]:
+    """Those that are silent or copies, or an error if they leave too few."""
     why = "talkers are told apart by the differences between microphones"
     if len(recording) == 1:
         raise InputError(f"it is mono, and {why}; --microphones joins a file for each")
-    if not recording.any():
+    channels = Channels.of(torch.from_numpy(recording)[None], sample_rate)
+    if channels.rank == 0:
         raise InputError("it is silent")
-    if live_channels(torch.from_numpy(recording)) < 2:
+    if channels.rank == 1:
         raise InputError(
-            f"its channels are identical, apart from level, or all but one are silent, and {why}"
+            f"it is really mono: its channels are identical, apart from level and noise, "
+            f"or all but one are silent, and {why}"
         )
+    return (~channels.is_live[0]).nonzero()[:, 0].tolist()

@@ -12,9 +12,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from gpusep.dsp.elementwise import nonzero
-from gpusep.runtime.chunks import in_chunks
-
 
 def pack(H: Tensor) -> Tensor:
     """Hermitian ``(..., M, M, last)`` as real ``(..., M², last)``."""
@@ -103,16 +100,3 @@ class FrameProducts:
         """The mean of ``weight x xᴴ`` over frames, ``(..., output, M, M, freq)``."""
         total = (weight @ self.packed.flatten(-2)).unflatten(-1, self.packed.shape[-2:])
         return unpack(total, 1 / self.packed.shape[-3])
-
-
-def live_channels(waveform: Tensor) -> Tensor:
-    """How many channels are neither silent nor, to within 90 dB, a blend of the others."""
-
-    def of_chunk(x: Tensor) -> Tensor:
-        return torch.stack([part @ part.mT for part in map(Tensor.double, x.split(2**18, -1))]).sum(0)
-
-    flat = waveform.reshape(-1, *waveform.shape[-2:])
-    gram = in_chunks(of_chunk, flat, item_bytes=16 * flat[0].numel())
-    scale = nonzero(gram.diagonal(dim1=-2, dim2=-1)).rsqrt()
-    strengths = torch.linalg.eigvalsh((gram * scale[..., None] * scale.unsqueeze(-2)).cpu())
-    return (strengths > 1e-9).sum(-1).view(waveform.shape[:-2])

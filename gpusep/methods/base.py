@@ -82,6 +82,18 @@ class Method(Options, ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AnyMicMethod(Method):
+    """A single-stage method that can give each output as any microphone hears it."""
+
+    @abstractmethod
+    def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage:
+        """Output n at microphone ``mics[n]``. The order of the outputs does not depend on ``mics``."""
+
+    def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
+        yield self.separate_at_mics(mixture, (0,) * mixture.sources)
+
+
+@dataclass(frozen=True, kw_only=True)
 class MaskingMethod(Method):
     """A method that masks the spectrum, by default with the STFT of the binary-mask papers."""
 

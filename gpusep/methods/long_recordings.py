@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from gpusep.dsp.assignment import best_order, reorder
 
-EXCERPTS, EXCERPT_SECONDS = 12, 1.0
+EXCERPTS, EXCERPTS_OF_A_MIC, EXCERPT_SECONDS = 12, 2, 1.0
 FADE_SECONDS = 0.5
 SHORTEST_PIECE_SECONDS = 30
 
@@ -20,13 +20,13 @@ SHORTEST_PIECE_SECONDS = 30
 def in_pieces(
     separate: Callable[[Tensor], Tensor],
     x: Tensor,
+    anchor: Tensor,
     sample_rate: int,
     piece: int,
     progress: Callable[[float], object],
 ) -> Tensor:
     """``separate(x)`` for ``x`` ``(batch, channel, sample)``, about ``piece`` samples at a time."""
     length, fade = x.shape[-1], round(FADE_SECONDS * sample_rate)
-    anchor = _anchor(x, round(EXCERPT_SECONDS * sample_rate))
     count = -(-length // piece)
     ramp = torch.linspace(0, 1, 2 * fade, dtype=x.dtype, device=x.device)
     for number in range(count):
@@ -52,12 +52,18 @@ def in_pieces(
     return y
 
 
-def _anchor(x: Tensor, size: int) -> Tensor:
-    """The loudest second of each twelfth of the recording, with its ends faded."""
+def anchor_of(x: Tensor, sample_rate: int, mics: tuple[int, ...]) -> Tensor:
+    """The loudest second of each twelfth of the recording, with its ends faded.
+
+    A quiet talker may be in none of those, so each of ``mics`` adds the seconds in which it leads most.
+    """
+    size = round(EXCERPT_SECONDS * sample_rate)
     seconds = x.unfold(-1, size, size).transpose(1, 2)
+    level = torch.linalg.vector_norm(seconds, dim=-1)  # (batch, second, channel)
+    numbers = torch.arange(level.shape[1], device=x.device).tensor_split(EXCERPTS)
+    chosen = [part[level[:, part].square().sum(-1).argmax(1, keepdim=True)] for part in numbers]
+    for mic in mics if len(mics) > 1 else ():
+        rival = level[..., [other for other in mics if other != mic]].amax(-1)
+        chosen.append((level[..., mic] - rival).topk(EXCERPTS_OF_A_MIC).indices)
     fade = (20 * torch.hann_window(size, dtype=x.dtype, device=x.device)).clamp_max(1)
-    excerpts = [
-        reorder(part, torch.linalg.vector_norm(part, dim=(2, 3)).argmax(1, keepdim=True))[:, 0] * fade
-        for part in seconds.tensor_split(EXCERPTS, 1)
-    ]
-    return torch.cat(excerpts, -1)
+    return (reorder(seconds, torch.cat(chosen, 1)) * fade).transpose(1, 2).flatten(2)

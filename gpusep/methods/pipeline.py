@@ -82,12 +82,6 @@ class Pipeline:
             yield stage
             mixture.refund(spent)  # the next stage does not build on it
 
-    def last(self, mixture: MixtureBatch) -> Stage:
-        """The last stage alone, so that no other is beamformed."""
-        mixture = self.dereverberation(mixture)
-        *_, stage = self.separator.stages(mixture)
-        return self.beamforming(mixture, stage)
-
     @property
     def name(self) -> str:
         return self.separator.name

@@ -1,14 +1,13 @@
 """Separators that work on the short-time spectrum."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from torch import Tensor
 
 from gpusep.dsp.stft import Stft, Window, power_of_two
-from gpusep.methods.base import Method, Stage
+from gpusep.methods.base import AnyMicMethod, Stage
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import DERIVED, Samples
 from gpusep.runtime.chunks import in_chunks
@@ -33,8 +32,8 @@ class Separated:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FramedMethod(Method):
-    """A single-stage method with an STFT of its own, whose outputs any microphone can hear."""
+class FramedMethod(AnyMicMethod):
+    """A method with an STFT of its own."""
 
     frame_seconds: ClassVar[float] = 0.128
     window: ClassVar[Window] = "hann"
@@ -43,15 +42,9 @@ class FramedMethod(Method):
     nfft: Samples = DERIVED
     hop: Samples = DERIVED
 
-    @abstractmethod
-    def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage: ...
-
     def stft(self, sample_rate: int) -> Stft:
         window = self.window_length or self.nfft or power_of_two(self.frame_seconds, sample_rate)
         return Stft(window, self.nfft or window, self.hop or window // 4, self.window)
-
-    def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
-        yield self.separate_at_mics(mixture, (0,) * mixture.sources)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import argparse
 import warnings
 from pathlib import Path
 
-from scripts.benchmarks import commands, rooms, scale, scores, separators, sweeps
+from scripts.benchmarks import commands, counting, rooms, scale, scores, separators, sweeps
 from scripts.benchmarks.page import publish
 
 PARTS = {
@@ -19,6 +19,7 @@ PARTS = {
     "scores": scores.scores,
     "commands": commands.commands,
     "auto": separators.auto,
+    "counting": counting.counting,
     "overheads": sweeps.overheads,
     "side-by-side": sweeps.side_by_side,
     "growth": scale.growth,

@@ -40,7 +40,17 @@ def commands(data: Path) -> Rows:
             (folder / "peer").mkdir()
             for name, x in zip(names, batch.mixture.numpy(), strict=True):
                 audio.write(folder / name, x, RATE)
-            line = ["separate", *names, "--method", "auxiva", "--out", "ours", "--overwrite"]
+            line = [
+                "separate",
+                *names,
+                "--method",
+                "auxiva",
+                "--sources",
+                "2",
+                "--out",
+                "ours",
+                "--overwrite",
+            ]
             (ours, _), (theirs, _) = _race(folder, line, [SEPARATE, *names])
             y, z = (_outputs(folder / side, count) for side in ("ours", "peer"))
             sdr = [gpusep.score(s, outputs, RATE)["sdr"].mean() for outputs in (y, z)]

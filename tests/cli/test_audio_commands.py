@@ -102,6 +102,29 @@ def test_unrelated_mono_files_are_joined_only_when_asked(cli):
     assert audio.inspect(Path("y/1_2.wav")).length == len(first)
 
 
+def test_separate_counts_the_talkers_of_nine_channels_and_says_what_it_found(cli):
+    x = mixtures(Room(sample_rate=8000, mics=8, spacing=0.04, noise_db=-30), 1).mixture[0].numpy()
+    audio.write(Path("a.wav"), np.vstack([0 * x[:1], x]), 8000)
+    said = cli("separate a.wav --method auxiva --out y").ok()
+    assert "found 2 talkers; heard at microphone 1; silent or a copy: channel 0" in said
+    assert sorted(file.name for file in Path("y").iterdir()) == ["a_1.wav", "a_2.wav"]
+    assert "found" not in cli("separate a.wav --method auxiva --sources 3 --out z").ok()
+    assert Path("z/a_3.wav").exists()
+
+
+def test_separate_names_the_microphone_of_each_side_of_a_call(cli):
+    audio.write(Path("call.wav"), recording()[:, 0], 16_000)
+    assert (
+        "found 2 talkers; heard at microphones 0, 1" in cli("separate call.wav --method auxiva --out y").ok()
+    )
+
+
+def test_separate_refuses_stereo_that_is_really_mono(cli):
+    m = recording().sum(0)[0]
+    soundfile.write("a.wav", np.stack([m, 0.8 * m]).T, 16_000, "PCM_16")
+    cli("separate a.wav --out y").refused("really mono")
+
+
 def test_score_matches_files_and_names_mismatches(cli):
     s = recording()[:, 0]
     y = (s + 0.1 * s[::-1])[::-1]
