@@ -25,6 +25,7 @@ LOWEST_HZ, HIGHEST_HZ = 200, 3900
 SHORT = Stft(1024, 1024, 512)
 LONG_SECONDS, FEWEST_LONG_FRAMES = 1.0, 5  # end to end; shorter clips get shorter frames
 LOADING = 0.01
+NOISE = 1e-4  # of the peak
 NEIGHBOURS = 3  # short frames this near are alike whoever speaks
 CLASSES, SPARE_CLASSES = 6, 2
 SHARPNESS = 16.0
@@ -43,6 +44,8 @@ def count_talkers(x: Tensor, sample_rate: int, channels: tuple[int, ...]) -> int
     x = (x / peak(x, (0, 1))).float()
     if sample_rate != RATE:
         x = irfft_(torch.fft.rfft(x, norm="forward"), x.shape[-1] * RATE // sample_rate // 2 * 2, "forward")
+    # Bins that hold nothing would otherwise be whitened, and their rounding errors counted.
+    x = x + NOISE * torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
     count = _count(x, CLASSES)
     if count > CLASSES - SPARE_CLASSES:
         count = _count(x, MAX_SOURCES + 1)

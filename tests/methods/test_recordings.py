@@ -57,6 +57,10 @@ def test_the_count_holds_at_any_rate_level_and_offset():
     assert count(x, 44_100) == count(1e-20 * (x.double() + 1), 44_100) == 2
 
 
+def test_a_band_that_holds_nothing_adds_no_talkers():
+    assert count(mixtures(SmsWsj(sample_rate=4000, rt60=0.25), 1).mixture[0], 4000) == 2
+
+
 def test_a_long_recording_is_counted_from_all_over_it():
     first, second = array()
     x = torch.cat([first.repeat(1, 10), 0 * first.repeat(1, 5), 0.3 * second.repeat(1, 5)], -1)
