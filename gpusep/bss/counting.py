@@ -45,7 +45,7 @@ def count_talkers(x: Tensor, sample_rate: int, channels: tuple[int, ...]) -> int
     if sample_rate != RATE:
         x = irfft_(torch.fft.rfft(x, norm="forward"), x.shape[-1] * RATE // sample_rate // 2 * 2, "forward")
     # Bins that hold nothing would otherwise be whitened, and their rounding errors counted.
-    x = x + NOISE * torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
+    x = x + NOISE * torch.randn(x.shape, dtype=x.dtype, generator=torch.Generator().manual_seed(0))
     count = _count(x, CLASSES)
     if count > CLASSES - SPARE_CLASSES:
         count = _count(x, MAX_SOURCES + 1)
@@ -62,7 +62,7 @@ def _count(x: Tensor, classes: int) -> int:
 
     directions, weight = _directions(X)
     masks = _seeds(directions, weight, classes).expand(len(X), -1, -1)
-    masks = _clustered(directions, weight, masks, torch.ones(classes, 1) / (classes + 1), FIRST_ITERATIONS)
+    masks = _clustered(directions, weight, masks, x.new_ones(classes, 1) / (classes + 1), FIRST_ITERATIONS)
     while (count := masks.shape[1]) > 1:
         share = (masks * weight).sum((0, 2)) / nonzero(weight.sum())
         if share.min() < LEAST_SHARE:
@@ -102,7 +102,7 @@ def _speech_band(stft: Stft, x: Tensor) -> Tensor:
 
 
 def _whitened(X: Tensor, R: Tensor) -> Tensor:
-    eye = torch.eye(X.shape[1])
+    eye = torch.eye(X.shape[1], dtype=X.dtype)
     R = R / nonzero(R.real.diagonal(dim1=1, dim2=2).mean(-1))[:, None, None] + LOADING * eye
     return torch.linalg.solve_triangular(torch.linalg.cholesky(R), eye.to(R), upper=False) @ X
 
@@ -119,9 +119,8 @@ def _directions(X: Tensor) -> tuple[Tensor, Tensor]:
     # Decays hold the diffuse field, which all talkers share. The mixture would whiten a lone talker away.
     Z = _unit(X)
     Z = _unit(_whitened(Z, (Z * decay**4) @ Z.mH))
-    return (packed_outer(Z) - torch.eye(channels).view(-1, 1) / channels) / (
-        1 - 1 / channels
-    ) ** 0.5, onset**2
+    mean = torch.eye(channels, dtype=now.dtype).view(-1, 1) / channels
+    return (packed_outer(Z) - mean) / math.sqrt(1 - 1 / channels), onset**2
 
 
 def _seeds(directions: Tensor, weight: Tensor, count: int) -> Tensor:

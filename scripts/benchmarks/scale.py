@@ -60,7 +60,7 @@ def recording(data: Path) -> Rows:
     )
     with TemporaryDirectory() as out:
         audio.write(Path(out, "long.wav"), images.sum(0) / np.abs(images).max() / 2, 48_000)
-        seconds, megabytes = command("separate", Path(out, "long.wav"), "--out", out)
+        seconds, megabytes = command("separate", Path(out, "long.wav"), "--sources", 2, "--out", out)
         y = np.vstack([audio.read(Path(out, f"long_{k}.wav"))[0] for k in (1, 2)])
     minutes = gpusep.score(
         *(s.reshape(2, 10, -1).swapaxes(0, 1) for s in (images[:, 0], y)), 48_000, order=True
