@@ -12,10 +12,12 @@ import torch.fx.experimental._config
 
 import gpusep
 from gpusep import testing
+from gpusep.bss.motion import are_moving
 from gpusep.dsp.fft import irfft_
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.pipeline import Pipeline
 from gpusep.methods.registry import method_class
+from gpusep.methods.spatial_models.auto import Steps
 from gpusep.metrics.registry import built_in_metrics
 from gpusep.metrics.scorer import Match, Truth
 from gpusep.options import RecordingSetup
@@ -189,8 +191,14 @@ def test_scenes_stay_on_the_device_and_read_back_only_their_rt60(scene, monkeypa
     assert all(signal.is_meta for signal in batch[:3])
 
 
+@pytest.mark.parametrize(("channels", "talkers"), [(2, 2), (4, 2), (2, 3)])
+def test_auto_reads_back_only_which_mixtures_move(channels, talkers):
+    x, steps = torch.empty(2, channels, 4000, device="meta"), Steps(8000, (0,) * talkers, rounds=2)
+    assert are_moving(x, 8000, talkers).is_meta and steps.at_rest(x).is_meta and steps.in_motion(x).is_meta
+
+
 # Pedersen's tree grows with the data, so it asks the device once a level what is left.
-@pytest.mark.parametrize("name", [name for name in gpusep.list_methods() if name != "pedersen"])
+@pytest.mark.parametrize("name", [name for name in gpusep.list_methods() if name not in ("pedersen", "auto")])
 @pytest.mark.parametrize("channels", [2, 3])
 def test_methods_stay_on_the_device_and_read_nothing_back(name, channels):
     kind, images = method_class(name), torch.empty(2, channels, channels, 4000, device="meta")

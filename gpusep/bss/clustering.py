@@ -14,6 +14,7 @@ from torch import Tensor
 from gpusep.bss.noise import noise_share
 from gpusep.bss.permutation import align, align_bands, in_order
 from gpusep.bss.whitening import Whitened
+from gpusep.dsp.assignment import reorder
 from gpusep.dsp.elementwise import power, tiny
 from gpusep.dsp.linalg import adjoint, diagonal, inverse_cholesky, loaded, matmul, trace
 from gpusep.dsp.outer import BinProducts, pack
@@ -28,7 +29,8 @@ class Directions:
     """A mixture's unit vectors, and what is known of its noise before any talker is."""
 
     products: BinProducts
-    noise_odds: Tensor | None  # its prior against all the talkers', times its density
+    speech: Tensor  # the prior of all the talkers together, (batch, 1, freq, frame)
+    noise: Tensor  # its density, times its prior over theirs
 
     @classmethod
     def of(cls, X: Tensor, talkers: int, noise_class: bool = True) -> Self:
@@ -38,10 +40,12 @@ class Directions:
         Z = Whitened.of(X, min(X.shape[1], 2 * talkers)).Z
         products = BinProducts.of(Z * power(Z).sum(1, keepdim=True).clamp_min_(tiny(Z)).rsqrt_())
         if not noise_class:
-            return cls(products, None)
+            return cls(products, X.real.new_ones(()), X.real.new_zeros(()))
         share = noise_share(power(X).sum(1, keepdim=True).contiguous())
-        density, _ = _density(products, products.covariance(share.square()))
-        return cls(products, density * share / (1 - share).clamp_min(1e-4))
+        speech = (1 - share).clamp_min_(1e-10)
+        # Units far below the floor are digital silence, whose direction is only rounding.
+        density, _ = _density(products, products.covariance(share.square() * speech))
+        return cls(products, speech, density * share / speech)
 
     def clustered(self, masks: Tensor, pooled: Pooling, iterations: int) -> Tensor:
         """EM from ``masks``."""
@@ -51,14 +55,11 @@ class Directions:
             prior = pooled(masks) + 1e-4
             density, closeness = _density(self.products, self.products.covariance(weight))
             joint = density.mul_(prior)
-            total = joint.sum(1, keepdim=True)
-            if self.noise_odds is not None:
-                total.addcmul_(self.noise_odds, prior.sum(1, keepdim=True))
-            masks = joint.div_(total)
+            masks = joint.div_(joint.sum(1, keepdim=True).addcmul_(self.noise, prior.sum(1, keepdim=True)))
             return masks, masks * closeness
 
         masks = masks.transpose(1, 2).contiguous().transpose(1, 2)  # as the products lie in memory
-        return iterate(step, (masks, masks), iterations)[0]
+        return iterate(step, (masks, masks * self.speech), iterations)[0]
 
 
 def masks_from_delays(pair: Tensor, delays: Tensor) -> Tensor:
@@ -92,10 +93,14 @@ def in_each_band(bins: int, bands: int, like: Tensor) -> Pooling:
 
 
 def aligned(masks: Tensor) -> Tensor:
-    """With the talkers of every bin in one order, judged by their shares of what is not noise."""
+    """With the talkers of every bin in one order, judged by their shares of what is not noise.
+
+    The most active comes first: the lowest bin, which would otherwise name them, may hold only rounding.
+    """
     shares = masks / masks.sum(1, keepdim=True).clamp_min(1e-10)
     order = align(shares)
-    return in_order(masks, order.gather(-1, align_bands(in_order(shares, order))))
+    masks = in_order(masks, order.gather(-1, align_bands(in_order(shares, order))))
+    return reorder(masks, masks.sum((2, 3)).argsort(descending=True, stable=True))
 
 
 def _density(products: BinProducts, B: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,7 +108,7 @@ def _density(products: BinProducts, B: Tensor) -> tuple[Tensor, Tensor]:
     B = loaded(B, LOADING)
     root, M = inverse_cholesky(B * trace(B).reciprocal()), B.shape[-2]
     root = root * diagonal(root.real).log().mean(-2).neg().exp()[:, :, None, None]
-    most = 1e30 ** (1 / M)  # so that single precision holds its power
+    most = 1e26 ** (1 / M)  # so that single precision holds its power
     closeness = products.form(pack(matmul(adjoint(root), root))).reciprocal_().abs_()
     closeness = closeness.clamp_(1 / most, min(most, 1 / LOADING))
     return _whole_power(closeness, M), closeness

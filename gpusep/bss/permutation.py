@@ -70,7 +70,8 @@ def align_bands(activity: Tensor) -> Tensor:
     bands = normalize(one_hot(band, count).float().T @ _envelopes(activity).flatten(2), dim=-1)
     bands = bands.view(batch, count, size, -1)
     say = torch.exp(-0.5 * ((edge[1:, None] - edge[1:]) / REACH_BANDS).square())[..., None, None]
-    first, last = torch.triu_indices(count + 1, count + 1, 1, device=device)
+    # No run starts at the first band: reordering the rest of the bands does the same.
+    first, last = 1 + torch.triu_indices(count, count, 1, device=device)
     order, items = (
         torch.arange(size, device=device).repeat(batch, count, 1),
         torch.arange(batch, device=device),

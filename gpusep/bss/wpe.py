@@ -3,7 +3,6 @@
 In each bin, the late reverberation of a frame is predicted from earlier frames and subtracted.
 """
 
-
 import torch
 from torch import Tensor
 

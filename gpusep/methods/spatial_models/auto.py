@@ -96,7 +96,9 @@ class Steps:
         """cACGMM from the delays across the array: first each bin alone, and then with its neighbours."""
         stft, talkers, pair = _frames(size), len(self.mics), (0, x.shape[1] // 2)
         X = stft.forward(x)
-        masks = masks_from_delays(at_mics(X, pair), estimate_delays(at_mics(x, pair), self.sample_rate, talkers))
+        masks = masks_from_delays(
+            at_mics(X, pair), estimate_delays(at_mics(x, pair), self.sample_rate, talkers)
+        )
         directions, bands = Directions.of(X, talkers), max(1, round(self.sample_rate / 2 / BAND_HZ))
         masks = directions.clustered(masks, in_each_bin, iterations=10)
         masks = directions.clustered(aligned(masks), in_each_band(X.shape[2], bands, like=x), iterations=12)
@@ -112,7 +114,9 @@ class Steps:
         Y, images = without_crosstalk(stft.forward(unmixed), self.rounds), {}
         for mic in set(self.mics):
             y = stft.inverse(as_heard(Y, stft.forward(x[:, mic, None])), length)
-            images[mic] = masking.inverse(completed(masking.forward(y), masking.forward(x[:, mic, None])), length)
+            images[mic] = masking.inverse(
+                completed(masking.forward(y), masking.forward(x[:, mic, None])), length
+            )
         return torch.stack([images[mic][:, n] for n, mic in enumerate(self.mics)], 1)
 
     def wiener(self, x: Tensor, guide: Tensor, sizes: tuple[int, ...], rounds: int, updates: int) -> Tensor:
