@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scripts.studies.study import Study
 
-NAMES = ("multistage", "pedersen", "ebs", "leaderboard")
+NAMES = ("multistage", "pedersen", "ebs", "leaderboard", "arrays")
 
 parser = argparse.ArgumentParser(prog="scripts/results", description=__doc__)
 parser.add_argument("data", type=Path, help="holds speech/, rooms/surrey_a/ and rooms/surrey_b/")

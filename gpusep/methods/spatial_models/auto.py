@@ -73,11 +73,12 @@ class Steps:
         seconds = x.shape[-1] / self.sample_rate / FEWEST_LONG_FRAMES
         long = self.samples(max(0.064, min(LONG_SECONDS, seconds)))
         guide = self.clustered(x, min(long // 2, self.samples(CLUSTER_SECONDS)))
+        sizes = long // 8, long // 2
         if not 1 < len(self.mics) <= x.shape[1]:  # no linear filter can cancel the others
-            return self.wiener(x, guide, (long // 8, long // 2), self.rounds, updates=3)
+            return self.wiener(x, guide, sizes, self.rounds, updates=3)
 
         linear = self.cancelled(x, self.unmixed(x, guide, long), long // 4)
-        blended = self.blended(x, linear, self.wiener(x, linear, (long // 2,), rounds=1, updates=2))
+        blended = self.blended(x, linear, self.wiener(x, linear, sizes, rounds=1, updates=2))
 
         # If one short frame does as well, the room is dry, and its few coefficients are better estimated.
         at_short = Guided.of(x, _frames(long // 4), self.mics, linear)
@@ -128,9 +129,9 @@ class Steps:
         return guide
 
     def blended(self, x: Tensor, linear: Tensor, wiener: Tensor) -> Tensor:
-        """Linear filters distort least, and Wiener filters leave least noise."""
+        """Linear filters distort least. Within 10 dB of the noise, Wiener filters leave less of it."""
         noise = noise_share(power(self.masking.forward(at_mics(x, self.mics))))
-        share = (0.2 + 1.5 * noise).clamp_max(1)
+        share = (0.15 + 10 * noise).clamp_max(1)
         return linear + self.masking.inverse(share * self.masking.forward(wiener - linear), x.shape[-1])
 
     @property
