@@ -63,7 +63,7 @@ def _inspect(path: Path, state: object) -> Header:
 
 def read(path: Path, start: int = 0, length: int | None = None) -> tuple[np.ndarray, int]:
     """The signal, or as much of that part of it as there is, and its sample rate."""
-    with _opened(path, max_size=str(WAV_PACKET_BYTES)) as track:
+    with _opened(path, wav_packet_bytes=WAV_PACKET_BYTES) as track:
         blocks, first, end = list[np.ndarray](), 0, 0
         has_jumped = track.seek_before(start)
         for frame in track.frames():
@@ -149,16 +149,23 @@ class Track:
 
 
 @contextmanager
-def _opened(path: Path, **more_options: str) -> Iterator[Track]:
+def _opened(path: Path, wav_packet_bytes: int | None = None) -> Iterator[Track]:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     try:
-        options = OPTIONS | more_options | ({"ignore_length": "1"} if _outgrew_its_header(path) else {})
+        options = OPTIONS | ({"ignore_length": "1"} if _outgrew_its_header(path) else {})
+        if wav_packet_bytes and _is_wav(path):  # PyAV warns of an option that the format does not have
+            options["max_size"] = str(wav_packet_bytes)
         with av.open(f"file:{path}", container_options=options, **ANY_TAGS) as container:
             yield Track(path, container, options)
     except (av.FFmpegError, OSError) as error:
         why = error.strerror if error.errno == errno.EACCES else "it is damaged, or in no known format"
         raise InputError(f"cannot read {path} as audio: {why}") from error
+
+
+def _is_wav(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(12)[8:] == b"WAVE"
 
 
 def _outgrew_its_header(path: Path) -> bool:

@@ -4,7 +4,17 @@ import argparse
 import warnings
 from pathlib import Path
 
-from scripts.benchmarks import commands, counting, rooms, scale, scores, separators, sweeps
+from scripts.benchmarks import (
+    array_baselines,
+    beamformers,
+    commands,
+    counting,
+    rooms,
+    scale,
+    scores,
+    separators,
+    sweeps,
+)
 from scripts.benchmarks.page import publish
 
 PARTS = {
@@ -13,6 +23,9 @@ PARTS = {
     "rooms": rooms.rooms,
     "mixtures": rooms.training_sets,
     "baselines": separators.baselines,
+    "array-baselines": array_baselines.array_baselines,
+    "array-peers": array_baselines.on_six_microphones,
+    "beamformers": beamformers.beamformers,
     "sizes": separators.sizes,
     "ebs": separators.ebs,
     "multistage": separators.multistage,

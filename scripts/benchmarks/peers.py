@@ -126,6 +126,7 @@ OVERIVA = {
 # Its delay counts the frames that are skipped, which is one fewer than ours.
 ILRMA_T = {"torchiva": of_torchiva(torchiva.models.NMFModel, n_src=2, n_taps=5, n_delay=1)}
 ARRAY_FASTMNMF = {"pyroomacoustics": of_pyroomacoustics(pra.bss.fastmnmf2, n_src=2)}
+ARRAY_CACG = {"ssspy": of_ssspy(CACGMM, n_sources=2, rng=np.random.default_rng(0))}
 AR_FASTMNMF = {"NumPy, refitting as we do": in_numpy(partial(_literal_ar_fastmnmf, refit_every=10))}
 PUBLISHED_AR_FASTMNMF = {"NumPy, as published": in_numpy(partial(_literal_ar_fastmnmf, refit_every=1))}
 ONLINE_AUXIVA = {"NumPy": literal_online_auxiva}

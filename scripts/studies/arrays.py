@@ -1,8 +1,5 @@
 """Arrays, noise, more talkers than microphones, and talkers who move."""
 
-import pandas as pd
-
-import gpusep
 from scripts.studies.study import Study
 
 TEST = "speech.split=test mixtures=100 metrics=[sdr] examples=0"
@@ -11,11 +8,7 @@ SUBSETS = {
     "line": ("scene.spacing=0.04", [range(count) for count in (2, 4, 8, 16)]),
     "circle": ("scene.radius=0.1", [range(0, 16, step) for step in (8, 4, 2, 1)]),
 }
-NOISES = {
-    "none": "scene.noise_db=null",
-    "white, -25 dB": "scene.noise_db=-25",
-    "diffuse, -10 dB": "scene.noise=diffuse scene.noise_db=-10",
-}
+NOISES = ["scene.noise_db=null", "scene.noise_db=-25", "scene.noise=diffuse scene.noise_db=-10"]
 ROOMS = [(0.13, 0.04, 3), (0.13, 0.5, 2), (0.25, 0.1, 3), (0.3, 1, 2), (0.45, 0.04, 2), (0.6, 0.3, 2)]
 
 
@@ -24,7 +17,7 @@ def run(study: Study) -> None:
     study.run("sms_wsj", f"{sms} method=auto,fastmnmf,cacgmm,overiva,ilrma,auxiva")
     for array, (size, subsets) in SUBSETS.items():
         scene = f"{OFFICE} scene.sample_rate=8000 scene.rt60=0.3 scene.array={array} {size} scene.mics=16"
-        for noise in NOISES.values():
+        for noise in NOISES:
             study.run(array, f"{TEST} {scene} scene.use_mics={_listed(subsets)} {noise} method=auto,fastmnmf")
     crowd = "scene.mics=2 scene.sources=3,4 scene.rt60=0.13,0.25 scene.spacing=0.05,1 scene.duration=10"
     study.run("crowded", f"{TEST} {OFFICE} {crowd} scene.sample_rate=16000 method=auto")
@@ -38,7 +31,60 @@ def run(study: Study) -> None:
 
 
 def write(study: Study) -> None:
-    pass
+    study.say(
+        "# Arrays, noise and motion\n\nSDR in dB against each talker's image at microphone 0, with its 95% "
+        "interval, which allows for shared talkers. Each figure is of 100 mixtures of `speech.split=test`, "
+        "and every method is at its defaults. Those were chosen on `speech.split=dev`, with Surrey A and "
+        "other layouts."
+    )
+    study.table(
+        "sms_wsj",
+        "SMS-WSJ's recipe",
+        _intervals(_means(study, "sms_wsj"), ["method"], "microphones"),
+        "By the number of microphones. On WSJ's speech, with six and with three, a diffusion model trained "
+        "on clean speech has published 17.4 and 16.9 dB, and the supervised TF-GridNet 19.4 and 16.8 "
+        "(Xu et al., 2025). Our talkers are LibriSpeech's, so these stand beside them and are no replication.",
+    )
+    for array, title in (("line", "A line, 4 cm apart"), ("circle", "A circle of 10 cm radius")):
+        means = _means(study, array)
+        means["noise"] = [
+            "none" if pd.isna(level) else f"{kind}, {level:g} dB"
+            for kind, level in zip(means["noise"].fillna("white"), means["noise_db"], strict=True)
+        ]
+        note = "Two talkers for 5 s at 8 kHz, RT60 0.3 s, by the number of microphones."
+        study.table(array, title, _intervals(means, ["noise", "method"], "microphones"), note)
+    crowded = _intervals(_means(study, "crowded"), ["rt60", "spacing"], "sources")
+    study.table(
+        "crowded", "More talkers than microphones", crowded, "`auto` on two, by the number of talkers."
+    )
+    walk = "Two talkers walk at 0.3 m/s for 20 s round four microphones, and often pass each other."
+    study.table("moving", "Talkers who move", _intervals(_means(study, "moving"), ["method"], "metric"), walk)
+    rooms = _means(study, "rooms")
+    rooms["room"] = [
+        f"RT60 {row.rt60:g} s, {row.spacing * 100:g} cm, {row.sources} talkers"
+        if pd.isna(row.path)
+        else row.path
+        for row in rooms.assign(path=rooms["path"].str.extract(r"(surrey_.)")[0]).itertuples()
+    ]
+    note = "`auto` for 8 s at 16 kHz, with a microphone for each talker."
+    study.table("rooms", "Other rooms", _intervals(rooms, ["room"], "metric"), note)
+
+
+def _means(study: Study, out: str) -> pd.DataFrame:
+    table = study.load(out)
+    if table["sdr"].isna().any():
+        raise RuntimeError(f"some mixtures of {out} have no score, which its table would hide")
+    means = gpusep.summarise(table, "sdr")
+    if "use_mics" in means:
+        means["microphones"] = means["use_mics"].astype(str).str.count(",") + 1
+    return means
+
+
+def _intervals(means: pd.DataFrame, rows: list[str], columns: str) -> pd.DataFrame:
+    text = [
+        f"{mean:.1f} ± {high - mean:.1f}" for mean, high in zip(means["mean"], means["high"], strict=True)
+    ]
+    return means.assign(text=text).pivot(index=rows, columns=columns, values="text").reset_index()
 
 
 def _listed(subsets: list) -> str:

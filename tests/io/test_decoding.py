@@ -57,6 +57,13 @@ def with_size(size):
     )
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["WAV", "RF64", "W64", "FLAC", "OGG"])
+def test_a_clean_file_is_read_with_no_warning(format, tmp_path):
+    (file := tmp_path / "clean").write_bytes(by_libsndfile(VOICES, format))
+    assert audio.read(file)[0].shape == VOICES.shape
+
+
 def shortened_sphere(samples):
     """Shorten with no predictor, as WSJ's files are compressed."""
 

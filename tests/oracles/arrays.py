@@ -146,3 +146,35 @@ def online_auxiva(X, sources, forgetting, iterations, contrast="gauss", prior=0.
         cross = C @ adjoint(B)
         Y.append(cross[:, 0] / np.einsum("fnm,fmn->fn", B, cross) * (B @ x)[..., 0])
     return np.stack(Y, -1)
+
+
+def cacgmm(X, masks, iterations, prior_axis, noise_share=None):
+    """EM for complex angular central Gaussians (Ito et al., 2016). ``masks`` are ``(talker, bin, frame)``.
+
+    With ``noise_share`` ``(bin, frame)``, one more class has that prior, and is fitted once.
+    """
+    Z, M = X / np.linalg.norm(X, axis=1, keepdims=True), X.shape[1]
+
+    def fitted(weight):
+        B = weighted_covariance(Z, weight)
+        form = (Z.conj() * np.linalg.solve(B, Z)).sum(-2).real
+        return form**-M / np.linalg.det(B).real[..., None], form
+
+    speech = 1 if noise_share is None else 1 - noise_share
+    noise = 0 if noise_share is None else noise_share * fitted(noise_share**2 * speech)[0]
+    weight = masks * speech
+    for _ in range(iterations):
+        prior = masks.mean(prior_axis, keepdims=True) + 1e-4
+        density, form = fitted(weight)
+        joint = speech * prior / prior.sum(0) * density
+        masks = joint / (joint.sum(0) + noise)
+        weight = masks / form
+    return masks
+
+
+def full_rank_wiener(X, v, R):
+    """Each class's image ``(class, bin, channel, frame)``, and the log likelihood (Duong et al., 2010)."""
+    total = np.einsum("nft,nfij->ftij", v, R)
+    u = np.linalg.solve(total, X.mT[..., None])[..., 0]
+    likelihood = -(np.linalg.slogdet(total)[1] + (X.mT.conj() * u).sum(-1).real).mean()
+    return np.einsum("nft,nfij,ftj->nfit", v, R, u), likelihood

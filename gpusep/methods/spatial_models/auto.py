@@ -87,11 +87,12 @@ class Steps:
         return torch.where(is_dry[:, None, None], dry, blended)
 
     def in_motion(self, x: Tensor) -> Tensor:
+        size, hop = self.samples(BLOCK_FRAME_SECONDS), round(BLOCK_SECONDS / 2 * self.sample_rate)
+
         def of_blocks(x: Tensor) -> Tensor:
-            size = self.samples(BLOCK_FRAME_SECONDS)
             return self.wiener(x, self.clustered(x, size), (size,), rounds=1, updates=self.rounds)
 
-        return in_blocks(partial(_in_chunks, of_blocks), x, hop=round(BLOCK_SECONDS / 2 * self.sample_rate))
+        return in_blocks(partial(_in_chunks, of_blocks), x, hop, _frames(size, 2))
 
     def clustered(self, x: Tensor, size: int) -> Tensor:
         """cACGMM from the delays across the array: first each bin alone, and then with its neighbours."""
