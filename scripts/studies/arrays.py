@@ -1,5 +1,8 @@
 """Arrays, noise, more talkers than microphones, and talkers who move."""
 
+import pandas as pd
+
+import gpusep
 from scripts.studies.study import Study
 
 TEST = "speech.split=test mixtures=100 metrics=[sdr] examples=0"
@@ -43,7 +46,7 @@ def write(study: Study) -> None:
         _intervals(_means(study, "sms_wsj"), ["method"], "microphones"),
         "By the number of microphones. On WSJ's speech, with six and with three, a diffusion model trained "
         "on clean speech has published 17.4 and 16.9 dB, and the supervised TF-GridNet 19.4 and 16.8 "
-        "(Xu et al., 2025). Our talkers are LibriSpeech's, so these stand beside them and are no replication.",
+        "(Xu et al., 2025). Our talkers are LibriSpeech's, so this is no replication.",
     )
     for array, title in (("line", "A line, 4 cm apart"), ("circle", "A circle of 10 cm radius")):
         means = _means(study, array)
