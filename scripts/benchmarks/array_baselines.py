@@ -4,14 +4,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from scipy.stats import ttest_1samp
+from scipy.stats import ttest_rel
 
 import gpusep
 from gpusep.scenes.kinds import SmsWsj
 from scripts.benchmarks import peers
 from scripts.benchmarks.page import Rows
 from scripts.benchmarks.separators import RATE, held_out, versus
-from scripts.benchmarks.timing import race
 from tests.material import mixtures
 
 NFFT, ITERATIONS = 2048, 30
@@ -50,30 +49,28 @@ def array_baselines(data: Path) -> Rows:
             }
 
 
-def on_six_microphones(data: Path) -> Rows:
+def beside_fastmnmf2(data: Path) -> Rows:
+    """``auto`` on SMS-WSJ's recipe as it stands, against 50 iterations."""
+    batch = held_out(SmsWsj(), 2, data)
+    peer = partial(peers.ARRAY_FASTMNMF["pyroomacoustics"], batch.mixture, 1024, 50)
+    yield versus(batch, partial(gpusep.separate, batch.mixture, 8000, "auto", 2), {"pyroomacoustics": peer})
+
+
+def quality_on_six_microphones(data: Path) -> Rows:
     """SMS-WSJ's recipe, cut to 4 s for the peers' sake, with every method at its defaults."""
-    scene = SmsWsj(duration=4)
-    batch, rate = held_out(scene, 100, data), scene.recording.sample_rate
-    pyroomacoustics, ssspy = peers.ARRAY_FASTMNMF["pyroomacoustics"], peers.ARRAY_CACG["ssspy"]
-    rivals = {
-        "pyroomacoustics' FastMNMF2": (
-            partial(pyroomacoustics, batch.mixture, 1024, 50),
-            ("auto", "fastmnmf"),
-        ),
-        "ssspy's cACGMM": (partial(ssspy, batch.mixture, 1024, 30), ("cacgmm",)),
-    }
-    for name, (peer, methods) in rivals.items():
-        runs = [peer, *(partial(gpusep.separate, batch.mixture, rate, method, 2) for method in methods)]
-        times, outputs = zip(*race(*runs, turns=0), strict=True)
-        theirs, *ours = (gpusep.score(batch.images[:, :, 0], y, rate)["sdr"].mean(1) for y in outputs)
-        for method, seconds, sdr in zip(methods, times[1:], ours, strict=True):
-            low, high = ttest_1samp(sdr - theirs, 0).confidence_interval()
-            yield {
-                "method": method,
-                "peer": name,
-                "ms": 1000 * seconds / len(sdr),
-                "times faster": times[0] / seconds,
-                "SDR": float(sdr.mean()),
-                "peer's SDR": float(theirs.mean()),
-                "95% interval of the lead": f"{low:.1f} to {high:.1f}",
-            }
+    batch = held_out(SmsWsj(duration=4), 100, data)
+    for method, family, iterations in (
+        ("fastmnmf", peers.ARRAY_FASTMNMF, 50),
+        ("cacgmm", peers.ARRAY_CACG, 30),
+    ):
+        ((name, peer),) = family.items()
+        outputs = gpusep.separate(batch.mixture, 8000, method, 2), peer(batch.mixture, 1024, iterations)
+        ours, theirs = (gpusep.score(batch.images[:, :, 0], y, 8000)["sdr"].mean(1).numpy() for y in outputs)
+        low, high = ttest_rel(ours, theirs).confidence_interval()
+        yield {
+            "method": method,
+            "peer": name,
+            "SDR": ours.mean(),
+            "peer's SDR": theirs.mean(),
+            "95% interval of the lead": f"{low:.1f} to {high:.1f}",
+        }
