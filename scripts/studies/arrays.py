@@ -50,10 +50,7 @@ def write(study: Study) -> None:
     )
     for array, title in (("line", "A line, 4 cm apart"), ("circle", "A circle of 10 cm radius")):
         means = _means(study, array)
-        means["noise"] = [
-            "none" if pd.isna(level) else f"{kind}, {level:g} dB"
-            for kind, level in zip(means["noise"].fillna("white"), means["noise_db"], strict=True)
-        ]
+        means["noise"] = means["noise_db"].map({-25: "white, -25 dB", -10: "diffuse, -10 dB"}).fillna("none")
         note = "Two talkers for 5 s at 8 kHz, RT60 0.3 s, by the number of microphones."
         study.table(array, title, _intervals(means, ["noise", "method"], "microphones"), note)
     crowded = _intervals(_means(study, "crowded"), ["rt60", "spacing"], "sources")
@@ -63,11 +60,9 @@ def write(study: Study) -> None:
     walk = "Two talkers walk at 0.3 m/s for 20 s round four microphones, and often pass each other."
     study.table("moving", "Talkers who move", _intervals(_means(study, "moving"), ["method"], "metric"), walk)
     rooms = _means(study, "rooms")
+    names = {(rt60, n): f"RT60 {rt60:g} s, {100 * spacing:g} cm, {n} talkers" for rt60, spacing, n in ROOMS}
     rooms["room"] = [
-        f"RT60 {row.rt60:g} s, {row.spacing * 100:g} cm, {row.sources} talkers"
-        if pd.isna(row.path)
-        else row.path
-        for row in rooms.assign(path=rooms["path"].str.extract(r"(surrey_.)")[0]).itertuples()
+        names.get((row.rt60, row.sources)) or f"Surrey {row.path[-1].upper()}" for row in rooms.itertuples()
     ]
     note = "`auto` for 8 s at 16 kHz, with a microphone for each talker."
     study.table("rooms", "Other rooms", _intervals(rooms, ["room"], "metric"), note)

@@ -32,7 +32,8 @@ def write(study: Study) -> None:
         f"the best of {FRAMES.replace(',', ', ')} "
         "on `speech.split=dev` and other layouts; all else is at its default. SDR is in dB, with a 95% "
         "interval that allows for shared talkers. Missing outputs are left out of the mean, and counted. "
-        "The oracles see the truth. `ebs`, `ebs_refined` and `pedersen` were not designed for these scenes."
+        "The oracles see the truth. `ebs`, `ebs_refined` and `pedersen` were not designed for these scenes. "
+        "`ilrma_t` and `ar_fastmnmf` remove reverberation, which this reference keeps."
     )
     table = study.load("test")
     means = gpusep.summarise(table[table["final"]])
