@@ -30,6 +30,7 @@ from gpusep.dsp.outer import BinProducts, pack
 
 LEAK, DOUBT = 0.003, 0.7  # a guide's shares of the power are raised by the first, and to the second
 STEP = 0.4
+FLOOR = 1e-6  # of a variance, relative to its bin's mean
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,16 @@ class FullRank:
     @classmethod
     def of(cls, mixture: Guided, guide: Tensor) -> Self:
         """Each class starts from the units that it dominates."""
-        v = _variances(mixture, guide)
+        talkers = _variances(mixture, guide)
+        noise = relative(noise_floor(mixture.heard), to=mixture.heard) + FLOOR
+        v = torch.cat([talkers, noise.expand_as(mixture.heard)], 1)
         own = (v / v.sum(1, keepdim=True)).square_()
         own[:, -1:] = noise_share(mixture.heard).square_() + 1e-9
         R = mixture.products.covariance(own) / (v * own).mean(-1)[:, :, None, None]
         return cls(mixture, v, loaded(R, 1e-4))
 
     def guided_by(self, guide: Tensor) -> Self:
-        return type(self)(self.mixture, _variances(self.mixture, guide), self.R)
+        return self._with(_variances(self.mixture, guide), self.R)
 
     def refitted(self, updates: int) -> Self:
         """Multiplicative updates of ``R``, then one of ``v``. Each is still where ``A = B``."""
@@ -60,7 +63,7 @@ class FullRank:
             R = loaded(matmul(matmul(G, R), adjoint(G)), 1e-5)
         A, B = (products.form(pack(R[:, :-1])) for products in self._statistics(R))
         talkers = v[:, :-1] * (B.clamp_min_(0) / A.clamp_min_(tiny(A))).sqrt_() + 1e-7
-        return type(self)(self.mixture, torch.cat([talkers, v[:, -1:]], 1), R)
+        return self._with(talkers, R)
 
     def talkers(self) -> Tensor:
         """Waveforms from the multichannel Wiener filter, ``v_n R_n Σ⁻¹ x``."""
@@ -68,6 +71,10 @@ class FullRank:
         back = at_mics(mixture.white.back.to(u.dtype), mixture.mics)
         Y = transform(dot(back.unsqueeze(3), self.R[:, :-1], dim=2), u) * self.v[:, :-1]
         return mixture.stft.inverse(Y, mixture.length)
+
+    def _with(self, talkers: Tensor, R: Tensor) -> Self:
+        """The noise keeps its variance."""
+        return type(self)(self.mixture, torch.cat([talkers, self.v[:, -1:]], 1), R)
 
     def _precision(self, R: Tensor) -> tuple[Tensor, Tensor]:
         """``Σ⁻¹`` ``(batch, M, M, unit)``, and the spectra ``Σ⁻¹ x``."""
@@ -86,6 +93,4 @@ def _variances(mixture: Guided, guide: Tensor) -> Tensor:
     P = with_neighbours(power(mixture.stft.forward(guide)).contiguous(), weight=0.3)
     total = P.sum(1, keepdim=True) + tiny(P)
     doubted = (P / total + LEAK) ** DOUBT
-    talkers = doubted * (relative(total) / doubted.sum(1, keepdim=True))
-    noise = relative(noise_floor(mixture.heard), to=mixture.heard)
-    return torch.cat([talkers, noise.expand_as(total)], 1).add_(1e-6)
+    return doubted * (relative(total) / doubted.sum(1, keepdim=True)) + FLOOR

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot, pad
 
-from gpusep.dsp.assignment import best_order
+from gpusep.dsp.assignment import best_order, reorder
 from gpusep.dsp.elementwise import power, tiny
 from gpusep.dsp.steering import SPEED_OF_SOUND, cosine_of
 
@@ -72,22 +72,19 @@ def align_bands(activity: Tensor) -> Tensor:
     say = torch.exp(-0.5 * ((edge[1:, None] - edge[1:]) / REACH_BANDS).square())[..., None, None]
     # No run starts at the first band: reordering the rest of the bands does the same.
     first, last = 1 + torch.triu_indices(count, count, 1, device=device)
-    order, items = (
-        torch.arange(size, device=device).repeat(batch, count, 1),
-        torch.arange(batch, device=device),
-    )
+    runs = torch.arange(len(first), device=device)
+    order = torch.arange(size, device=device).repeat(batch, count, 1)
     for _ in range(ROUNDS):
         ordered = (_choice(order).mT @ bands).flatten(1, 2)
         fit = (ordered @ ordered.mT).view(batch, count, size, count, size).permute(0, 1, 3, 4, 2) * say
         below = pad(fit.cumsum(1).cumsum(2), (0, 0, 0, 0, 1, 0, 1, 0))
         of_run = below[:, last] - below[:, first]
-        runs = torch.arange(len(first), device=device)
         with_rest = of_run[:, :, -1] - (of_run[:, runs, last] - of_run[:, runs, first])
         change = best_order(with_rest)
         gain = (with_rest.gather(-1, change.unsqueeze(-1))[..., 0] - with_rest.diagonal(0, -2, -1)).sum(-1)
         best = gain.argmax(1)
         inside = (first[best, None] <= edge[:-1]) & (edge[:-1] < last[best, None])
-        changed = order.gather(-1, change[items, best].unsqueeze(1).expand_as(order))
+        changed = order.gather(-1, reorder(change, best[:, None]).expand_as(order))
         order = torch.where(inside.unsqueeze(-1), changed, order)
     return order[:, band]
 
