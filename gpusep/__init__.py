@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from gpusep.analysis.stats.comparisons import compare as compare
     from gpusep.analysis.stats.means import summarise as summarise
     from gpusep.api import list_methods as list_methods
-    from gpusep.api import score as score
     from gpusep.api import separate as separate
     from gpusep.errors import InputError as InputError
     from gpusep.experiment.study import study as study
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from gpusep.io.usercode.code import batched as batched
     from gpusep.metrics.user import metric as metric
     from gpusep.scenes.acoustics.responses import room_responses as room_responses
+    from gpusep.scoring import score as score
     from gpusep.store.table import load_results as load_results
     from gpusep.testing import check_method as check_method
 
@@ -27,7 +27,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "separate": "api",
-    "score": "api",
+    "score": "scoring",
     "list_methods": "api",
     "batched": "io.usercode.code",
     "metric": "metrics.user",

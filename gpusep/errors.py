@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -14,6 +15,11 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     nearest = get_close_matches(str(name).lower(), choices, n=1)
     hint = f"did you mean {nearest[0]}? Known" if nearest else "known"
     return InputError(f"unknown {kind} {name!r}: {hint}: {', '.join(choices)}")
+
+
+def require_extra(extra: str, user: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError(f"{user} needs gpusep's {extra} extra: pip install '.[{extra}]' in gpusep's folder")
 
 
 def one_line(error: BaseException) -> str:

@@ -101,6 +101,10 @@ class Options:
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names()}
 
+    def departures(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        return {name: value for name, value in self.values().items() if value != self.defaults()[name]}
+
     def locations(self) -> tuple[str, ...]:
         """The options that only say where inputs are. Cells name those by their contents."""
         return ()

@@ -111,9 +111,10 @@ def run_without(modules, code):
 
 def test_separating_and_scoring_need_only_torch():
     absent = "av hydra omegaconf soundfile soxr pyroomacoustics pandas pyarrow scipy platformdirs filelock"
+    absent += " transformers huggingface_hub jiwer onnxruntime speechmos speechbrain asteroid"
     code = (
         "import gpusep, torch; x = torch.randn(2, 9000); gpusep.score(x, "
-        "gpusep.separate(x, 8000), 8000, ['sdr', 'stoi'])"
+        "gpusep.separate(x, 8000), 8000, ['sdr', 'stoi', 'si_sdr', 'isr'])"
     )
     ended = run_without(absent.split(), code)
     assert ended.returncode == 0, ended.stderr

@@ -19,13 +19,14 @@ from gpusep.methods.pipeline import Pipeline
 from gpusep.methods.registry import method_class
 from gpusep.methods.spatial_models.auto import Steps
 from gpusep.metrics.registry import built_in_metrics
-from gpusep.metrics.scorer import Match, Truth
+from gpusep.metrics.scorer import Match
+from gpusep.metrics.truth import Truth
 from gpusep.options import RecordingSetup
 from gpusep.runtime.iterate import iterate
 
 METRICS = built_in_metrics()
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
-ON_DEVICE = [name for name in METRICS if name != "pesq"]
+ON_DEVICE = [name for name, metric in METRICS.items() if not (metric.on_host or metric.model)]
 UPDATED = [name for name in gpusep.list_methods() if "update" in method_class(name).names()]
 
 

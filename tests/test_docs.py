@@ -1,6 +1,7 @@
 """The manual's commands and examples, run at a small size."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -9,7 +10,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
+import gpusep
 from gpusep.io import audio
 from gpusep.scenes.kinds import Room
 from gpusep.scenes.speech.corpora import Demo
@@ -80,3 +83,22 @@ def test_the_method_and_metric_of_the_architecture_page_join_the_package(cli):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def test_the_training_example_learns_and_compares(cli, monkeypatch, capsys):
+    example = ROOT / "examples" / "mask_network.py"
+    assert len(example.read_text().splitlines()) < 100
+    monkeypatch.setattr(
+        sys, "argv", ["", str(Demo().folder()), "--steps", "2", "--mixtures", "1", "--out", "out"]
+    )
+    defined = runpy.run_path(str(example), run_name="__main__")
+    table = gpusep.load_results("out/study")
+    assert table.groupby(["method", "beamformer"], dropna=False)["si_sdr_gain"].count().tolist() == [2] * 6
+
+    torch.manual_seed(0)
+    network, settings = defined["MaskNetwork"](), {"scene.duration": 2, "speech.split": "dev"}
+    batch, losses = next(iter(gpusep.mixtures(settings, scene="sms_wsj"))), []
+    for _ in range(2):
+        losses.append(-gpusep.score(batch.reference, network(batch.mixture), 8000, "si_sdr")["si_sdr"].mean())
+        network.load_state_dict(torch.load("out/weights.pt"))
+    assert losses[1] < losses[0]

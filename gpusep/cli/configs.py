@@ -90,7 +90,7 @@ def set_by(*overrides: str) -> dict[str, Any]:
 def flattened(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """With the keys of the command line."""
     for key, value in config.items():
-        if key in GROUPS and isinstance(value, dict):
+        if key in (*GROUPS, "metric") and isinstance(value, dict):
             yield from ((key if name == "name" else f"{key}.{name}", one) for name, one in value.items())
         else:
             yield key, value

@@ -19,9 +19,9 @@ examples:
   gpusep run -m method=auxiva,ilrma,my_file.py:my_function scene.layouts=50
   gpusep run experiment=window
 
-keys: experiment, scene, scene.*, speech, speech.*, method, method.*, metrics, reference,
-mixtures, seed, device, batch_size, shard_size, examples, keep_audio, verify, retry, out,
-hydra/launcher, hydra/sweeper. --cfg job prints every option of the chosen scene and method."""
+keys: experiment, scene, scene.*, speech, speech.*, method, method.*, metrics, metric.*,
+reference, mixtures, seed, device, batch_size, shard_size, examples, keep_audio, verify, retry,
+out, hydra/launcher, hydra/sweeper. --cfg job prints every option of the chosen scene and method."""
 
 HYDRA_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
@@ -80,12 +80,21 @@ def parser() -> argparse.ArgumentParser:
     separate.add_argument("--device", default="auto")
     separate.add_argument("--overwrite", action="store_true", help="replace files that exist")
 
-    score = command("score", "score estimate files against reference files")
-    score.add_argument("--reference", type=Path, nargs="+", required=True, metavar="FILE")
+    score = command("score", "score estimate files, against reference files or by a predicted MOS")
+    score.add_argument("--reference", type=Path, nargs="+", metavar="FILE")
     score.add_argument("--estimate", type=Path, nargs="+", required=True, metavar="FILE")
-    score.add_argument("--mixture", type=Path, metavar="FILE", help="the recording, which sdr_gain needs")
+    score.add_argument("--mixture", type=Path, metavar="FILE", help="the recording, which the gains need")
+    score.add_argument(
+        "--transcripts", nargs="+", metavar="TEXT", help="of the references (the .txt files beside them)"
+    )
     score.add_argument("--align", action="store_true", help="take out each estimate's delay first")
-    score.add_argument("--metrics", nargs="+", default=["sdr", "sir", "sar"], metavar="NAME")
+    score.add_argument(
+        "--metrics", nargs="+", metavar="NAME", help="(sdr sir sar, or with no reference dnsmos)"
+    )
+    score.add_argument(
+        "--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the metrics"
+    )
+    score.add_argument("--device", default="auto")
     score.add_argument("--csv", action="store_true", help="print CSV in place of a table")
     return program
 

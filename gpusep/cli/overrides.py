@@ -13,7 +13,17 @@ from hydra.errors import HydraException
 
 from gpusep.errors import InputError
 
-PATH_KEYS = ("out", "training", "speech.path", "speech.manifest", "scene.path", "scene.noise", "method.path")
+PATH_KEYS = (
+    "out",
+    "training",
+    "speech.path",
+    "speech.manifest",
+    "scene.path",
+    "scene.noise",
+    "method.path",
+    "method.model",
+    "metric.recogniser",
+)
 BLANK = "_blank"  # a choice of each group that has no options
 MAX_VALUES = 100_000
 

@@ -1,13 +1,23 @@
-"""Reading several files that belong side by side."""
+"""What ``separate`` and ``score`` both read: files that belong side by side, and ``--set``."""
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gpusep.dsp.alignment import is_remainder
 from gpusep.errors import InputError
 from gpusep.io import audio
+
+
+def options_from(settings: list[str], group: str) -> dict[str, Any]:
+    if not settings:
+        return {}
+    from gpusep.cli.overrides import parse
+
+    parsed = (parse(f"{group}.{setting.removeprefix(f'{group}.')}") for setting in settings)
+    return {key.removeprefix(f"{group}."): v[0] if len(v) == 1 else v for key, v in parsed}
 
 
 def read_together(

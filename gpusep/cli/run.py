@@ -6,6 +6,7 @@ import time
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
@@ -38,7 +39,7 @@ def main(arguments: Namespace) -> int:
         studies = {search.first_cells[0].run.out: search.first_cells} if search else _by_folder(sweep.specs())
         every_cell = [cell for cells in studies.values() for cell in cells]
         if arguments.cfg:
-            configs = (OmegaConf.to_yaml(as_data(cell.config | cell.run.values())) for cell in every_cell)
+            configs = (OmegaConf.to_yaml(as_data(_every_option(cell))) for cell in every_cell)
             print("---\n".join(configs), end="")
             return _show_hydra(sweep, None) if arguments.cfg == "all" else 0
         start = time.perf_counter()
@@ -48,6 +49,11 @@ def main(arguments: Namespace) -> int:
         return max(
             _run(sweep, search, cells, out, arguments.argv, checking) for out, cells in studies.items()
         )
+
+
+def _every_option(cell: Cell) -> dict[str, Any]:
+    of_metrics = {name: value for metric in cell.metrics for name, value in metric.options.values().items()}
+    return cell.config | cell.run.values() | {"metric": of_metrics}
 
 
 def _by_folder(specs: list[Spec]) -> dict[str | None, list[Cell]]:

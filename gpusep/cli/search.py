@@ -11,6 +11,7 @@ from hydra.errors import HydraException
 from hydra.utils import instantiate
 
 from gpusep.analysis.stats.design import Design
+from gpusep.analysis.stats.pooling import weighted_mean
 from gpusep.cli.compose import Choices, Sweep
 from gpusep.cli.overrides import Interval
 from gpusep.errors import InputError, one_line
@@ -18,7 +19,7 @@ from gpusep.experiment.cell import Cell, Count
 from gpusep.experiment.inputs import check_inputs
 from gpusep.experiment.specs import GROUPS, build_cells, kind_of
 from gpusep.experiment.study import Finished
-from gpusep.metrics.declaration import Metric
+from gpusep.metrics.declaration import Metric, plain_name
 from gpusep.options import Options, checked
 from gpusep.scenes.speech.pool import Pool
 
@@ -158,11 +159,13 @@ def _direction(given: object, metric: Metric) -> Any:
 
 def _mean(rows: pd.DataFrame, metric: Metric) -> float:
     """Of the last stage, with failures counted as comparisons count them: no trial wins by failing."""
-    if metric.name not in rows or rows[metric.name].isna().all():
+    name = metric.name if metric.name in rows else plain_name(metric.name)
+    if name not in rows or rows[name].isna().all():
         return np.nan
     design = Design(rows[rows["final"]])
-    (column,) = design.columns_of(metric.name)
-    return float(pd.Series(np.concatenate([sample.penalised[:, column] for sample in design.samples])).mean())
+    (column,) = design.columns_of(name)
+    penalised, weights = np.hstack([(s.penalised[:, column], s.weights[:, column]) for s in design.samples])
+    return float(weighted_mean(penalised, weights))
 
 
 def as_typed(values: dict[str, Any]) -> str:

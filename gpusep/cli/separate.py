@@ -14,7 +14,7 @@ import torch
 from tqdm import tqdm
 
 from gpusep.api import prepared, separate
-from gpusep.cli.recordings import read_together
+from gpusep.cli.recordings import options_from, read_together
 from gpusep.dsp.alignment import hear_one_sound
 from gpusep.dsp.channels import Channels
 from gpusep.errors import InputError, one_line
@@ -30,7 +30,7 @@ HEARD_SECONDS = 60
 
 
 def main(arguments: Namespace) -> int:
-    options = _options(arguments.set)
+    options = options_from(arguments.set, "method")
     Pipeline.build(method_from(arguments.method), options)
     device, failures = choose_device(arguments.device), 0
     taken = {file.resolve(): "is one of the inputs" for file in arguments.files}
@@ -79,15 +79,6 @@ def _name_of(files: list[Path]) -> str:
     return files[0].stem if len(files) == 1 else shared.rstrip("-_. ") or files[0].stem
 
 
-def _options(settings: list[str]) -> dict[str, Any]:
-    if not settings:
-        return {}
-    from gpusep.cli.overrides import parse
-
-    parsed = (parse(f"method.{setting.removeprefix('method.')}") for setting in settings)
-    return {key.removeprefix("method."): v[0] if len(v) == 1 else v for key, v in parsed}
-
-
 def _separate_recording(
     files: list[Path],
     arguments: Namespace,
@@ -109,17 +100,18 @@ def _separate_recording(
     headers = list(map(audio.inspect, files))
     header = headers[0]._replace(channels=sum(one.channels for one in headers))
     outputs(1 if arguments.sources == "auto" else min(arguments.sources, MAX_SOURCES))
+    kind = method_from(arguments.method)
     request = prepared(
-        method_from(arguments.method),
+        kind,
         options,
         header.sample_rate,
-        max(2, header.channels),
+        max(kind.min_channels, header.channels),  # a mono file is refused below, with the cause
         arguments.sources,
         header.length,
     )
     sounds, sample_rate = read_together(files, pad=True)
     recording = np.vstack([*sounds.values()]) if len(files) > 1 else sounds[files[0]]
-    left_out = _idle_channels(recording, sample_rate)
+    left_out = _idle_channels(recording, sample_rate, kind.min_channels > 1 or request.sources == "counted")
     style = "{l_bar}{bar}| {elapsed}<{remaining}"
     with (
         sharing_cores(),
@@ -143,7 +135,7 @@ def _separate_recording(
     for path, signal in zip(paths, signals, strict=True):
         audio.write(path, signal, sample_rate)
     findings = []
-    if arguments.sources == "auto":
+    if arguments.sources == "auto" and not kind.needs_a_model:
         findings.append(f"found {len(paths)} talker{'s' * (len(paths) > 1)}")
     if request.is_screened:  # nothing is known of where other methods hear their outputs
         findings.append(f"heard at {_listed('microphone', mics.tolist())}")
@@ -156,15 +148,15 @@ def _listed(noun: str, numbers: list[int]) -> str:
     return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
-def _idle_channels(recording: np.ndarray, sample_rate: int) -> list[int]:
+def _idle_channels(recording: np.ndarray, sample_rate: int, needs_two: bool) -> list[int]:
     """Those that are silent or copies, or an error if they leave too few."""
     why = "talkers are told apart by the differences between microphones"
-    if len(recording) == 1:
+    if needs_two and len(recording) == 1:
         raise InputError(f"it is mono, and {why}; --microphones joins a file for each")
     channels = Channels.of(torch.from_numpy(recording)[None], sample_rate)
     if channels.rank == 0:
         raise InputError("it is silent")
-    if channels.rank == 1:
+    if needs_two and channels.rank == 1:
         raise InputError(
             f"it is really mono: its channels are identical, apart from level and noise, "
             f"or all but one are silent, and {why}"

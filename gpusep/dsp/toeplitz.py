@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from gpusep.dsp.fft import irfft_
 from gpusep.runtime.chunks import in_chunks
 
+SHORTEST_FFT = 1024
 CARD_ROWS = ((8, 1024), (32, 256), (128, 128), (256, 64), (math.inf, 32))  # by the number of problems
 
 
@@ -22,7 +23,7 @@ def correlate(a: Tensor, b: Tensor, lags: int) -> Tensor:
 
     Short FFTs summed over segments cost less than one long FFT for every pair.
     """
-    nfft = 8 * lags
+    nfft = max(2 ** math.ceil(math.log2(8 * lags)), SHORTEST_FFT)
     step, length = nfft - lags, a.shape[-1]
     tail = math.ceil(length / step) * step - length
 
@@ -40,10 +41,10 @@ class DelaySpan:
 
     @torch.inference_mode()
     def __init__(self, correlation: Tensor) -> None:
-        """``correlation`` is ``correlate(signals, signals, lags)``; ``lags`` is a power of two."""
+        """``correlation`` is ``correlate(signals, signals, lags)``."""
         batch, signals, _, lags = correlation.shape
         wanted = _rows_for(batch * signals, correlation.is_cuda)
-        delays = min(lags, 2 ** max(0, round(math.log2(wanted / signals))))
+        delays = math.gcd(lags, 2 ** max(0, round(math.log2(wanted / signals))))
         self.rows = rows = delays * signals
         # u is a block row of the Cholesky factor. A hyperbolic rotation with its partner v gives
         # the next one; normalising both at each step keeps band-limited signals stable.

@@ -17,7 +17,8 @@ from gpusep.experiment.rows import Rows
 from gpusep.methods.base import Stage
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.pipeline import Pipeline
-from gpusep.metrics.scorer import Match, Truth
+from gpusep.metrics.scorer import Match
+from gpusep.metrics.truth import Truth
 from gpusep.runtime.memory import peak_megabytes, reset_peak
 from gpusep.runtime.signals import pass_on_if_signalled
 from gpusep.scenes.scene import Batch, Scene
@@ -43,7 +44,7 @@ class Evaluation:
         known = {"names": names, "mic_positions": batch.mic_positions}
         self.mixture = MixtureBatch.of(batch.mixture, rate, self.setup.sources, **known)
         self.references = batch.references / self.mixture.level.unsqueeze(1)
-        self.truth = Truth(self.references, self.mixture.waveform, rate)
+        self.truth = Truth(self.references, self.mixture.waveform, rate, batch.facts)
         self.rows = Rows(batch, self.truth)
         self.scored: dict[str, tuple[Tensor, Match]] = {}
 
@@ -88,7 +89,7 @@ class Evaluation:
             match = matches[stage.name] = self._match(stage)
             match.scores([metric for metric in job.metrics if not metric.on_host])
             columns = costs | self.rows.details(stage.details, match)
-            columns |= self.rows.stand_ins_of_users(job, match)
+            columns |= self.rows.beside_scores(job, match)
             rows.append(partial(self.rows.scored, job, stage.name, match, columns))
         to_keep = [k for k in indices if job.cell.run.keep_audio and k not in job.estimates]
         return Outcome(
@@ -118,8 +119,8 @@ class Evaluation:
         return match.with_mask_stft(stage.stft)
 
     def _failed(self, job: Job, error: str) -> Outcome:
-        stand_ins, stages = self.rows.stand_ins(job.metrics), job.cell.method.separator.stage_names
-        return Outcome([partial(self.rows.failed, job, stage, error, stand_ins) for stage in stages])
+        columns, stages = self.rows.of_a_failure(job.metrics), job.cell.method.separator.stage_names
+        return Outcome([partial(self.rows.failed, job, stage, error, columns) for stage in stages])
 
     def _example(self, item: int, matches: dict[str, Match]) -> Example:
         masks = {stage: match.mask for stage, match in matches.items()}

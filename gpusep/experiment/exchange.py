@@ -38,6 +38,9 @@ def export(cell: Cell, folder: Path) -> None:
                 for name, signal in {"mix": mix, **{f"s{n}": s for n, s in enumerate(images, 1)}}.items():
                     audio.write(folder / name / f"{clip}.wav", signal, rate)
                 signatures[clip] = signature(mix, rate)
+        for row in (row for row in facts if "transcript" in row):
+            clip = cell.scene.clip_names(row["mixture"])[-1]
+            (folder / f"s{row['source'] + 1}" / f"{clip}.txt").write_text(f"{row['transcript']}\n", "utf-8")
         write_csv(pd.DataFrame(facts).sort_values(["mixture", "source"]), folder / "facts.csv")
     finally:
         export_record.write_record(folder, signatures)

@@ -49,10 +49,37 @@ def check_inputs(cells: Sequence[Cell], are_scored: bool = True) -> list[str]:
                 f"reference=dry is up to {delay:.0f} samples ahead of the microphones here, which BSS Eval's "
                 f"{TAPS} taps cannot make up: use reference=direct"
             )
-    for cell in cells:
+    for cell in {(c.scene, c.speech): c for c in cells if are_scored and _needing_text(c)}.values():
+        _check_text(cell)
+    for cell in cells if are_scored else ():
         if isinstance(cell.method.separator, Estimates):
             check_estimates(cell, cell.method.separator)
+        cell.method.separator.load(cell.scene.setup())
+    for metric in dict.fromkeys(metric for cell in cells for metric in cell.metrics if are_scored):
+        metric.loaded_model()
     return list(dict.fromkeys(notes))
+
+
+def _needing_text(cell: Cell) -> list[str]:
+    return [metric.name for metric in cell.metrics if "transcript" in metric.needs]
+
+
+def _check_text(cell: Cell) -> None:
+    name = _needing_text(cell)[0]
+    if cell.speech and cell.speech.name == "demo":
+        raise InputError(
+            f"{name} needs speech with its text, which the demo voices lack: give speech=librispeech or "
+            "speech.path=DIR, and speech.excerpts=utterances"
+        )
+    if cell.pool and not cell.pool.has_whole_utterances:
+        raise InputError(f"{name} needs whole utterances, not cut excerpts: add speech.excerpts=utterances")
+    texts = cell.pool.texts() if cell.pool else cell.scene.texts(cell.run.reference)
+    if lacking := [file for file, text in texts.items() if text is None]:
+        manifest = ", or use a speech.manifest with the columns file, talker and text" * bool(cell.pool)
+        raise InputError(
+            f"{name} needs what is said, and {len(lacking)} of {len(texts)} files have no text, such as "
+            f"{lacking[0]}: put it into a .txt file of the same name{manifest}"
+        )
 
 
 def _first(pool: Pool) -> str:

@@ -10,7 +10,7 @@ from gpusep.io.files import digest, spelling
 from gpusep.io.usercode.code import UserCode, WatchedCode
 from gpusep.io.usercode.opened import WRITTEN, input_digest
 from gpusep.methods.user import UserMethod
-from gpusep.metrics.declaration import Metric
+from gpusep.metrics.declaration import Metric, plain_name
 from gpusep.metrics.registry import built_in_metrics
 from gpusep.options import Options
 from gpusep.store.columns import RESERVED, SCENE_OPTIONS
@@ -133,6 +133,8 @@ def _method_part(cell: Cell) -> Part:
     versions = {name: str(version) for name, version in method.versions().items()}
     if isinstance(method.separator, Estimates):
         identity["method.path"] = spelling(method.separator.folder)
+    if model := method.separator.pretrained():
+        versions[f"model {model.name}"] = model.revision
     if code:
         versions["code"] = code.version
     if code and code.file:
@@ -161,11 +163,12 @@ def _method_part(cell: Cell) -> Part:
 
 
 def _stored_metric(metric: Metric, asked_at: float) -> StoredMetric:
-    code = watched(metric.code)
+    code, model = watched(metric.code), metric.loaded_model()
+    versions = {plain_name(metric.name): str(metric.version)} | ({"model": str(model)} if model else {})
     return StoredMetric(
         measure=metric.measure(),
         asked_at=asked_at,
-        versions={"code": code.version} if code else {metric.name: str(metric.version)},
+        versions={"code": code.version} if code else versions,
         code_file=spelling(code.file) if code and code.file else None,
     )
 

@@ -13,7 +13,8 @@ from gpusep.dsp.assignment import reorder
 from gpusep.experiment.plan import Job
 from gpusep.metrics.declaration import Metric
 from gpusep.metrics.registry import built_in_metrics
-from gpusep.metrics.scorer import Match, Truth
+from gpusep.metrics.scorer import Match
+from gpusep.metrics.truth import Truth
 from gpusep.metrics.verify import disagreement
 from gpusep.scenes.scene import Batch
 from gpusep.store.columns import RAISED, SILENT_OUTPUT, STAND_IN, WHY_MISSING
@@ -42,11 +43,11 @@ class Rows:
         scores = {name: _host(values) for name, values in match.scores(job.metrics).items()}
         no_output, no_talker = _host(match.silent_estimate), _host(match.silent_reference)
         columns: Columns = {"mic": _host(match.mic), **scores}
-        columns |= self._for_silence([metric for metric in job.metrics if not metric.code], match)
+        columns |= self._for_silence([metric for metric in job.metrics if metric.on_host], match)
         for metric in job.metrics:
-            if metric.needs == "binary mask" and not match.has_binary_mask:
+            if "binary mask" in metric.needs and not match.has_binary_mask:
                 columns["note"] = _no_mask_note()
-            elif (missing := np.isnan(scores[metric.name]) & ~(no_output | no_talker)).any():
+            elif (missing := np.isnan(scores[metric.name]) & ~_host(match.is_silent_for(metric))).any():
                 raised = match.raised.get(metric.code, {}) if metric.code else {}
                 columns[WHY_MISSING + metric.name] = [
                     (f"{RAISED} {raised[row]}" if row in raised else metric.why_missing)
@@ -65,19 +66,32 @@ class Rows:
         columns |= {"status": status.ravel(), "error": [error or None for error in errors]}
         return self._table(job, stage, columns | more)
 
-    def failed(self, job: Job, stage: str, error: str, stand_ins: Columns) -> pa.Table:
-        columns = {"mic": 0, **{metric.name: np.nan for metric in job.metrics}, **stand_ins}
+    def failed(self, job: Job, stage: str, error: str, more: Columns) -> pa.Table:
+        columns = {"mic": 0, **{metric.name: np.nan for metric in job.metrics}, **more}
         return self._table(job, stage, columns | {"seconds": np.nan, "status": "failed", "error": error})
 
-    def stand_ins(self, metrics: Sequence[Metric]) -> Columns:
+    def of_a_failure(self, metrics: Sequence[Metric]) -> Columns:
+        """A metric that counts failures scores them as silence."""
+        counting = [metric for metric in metrics if metric.counts_failures]
+        silence = torch.zeros_like(self.truth.images[:, :, 0])
+        match = Match(
+            self.truth, silence, order=torch.arange(self.shape[1]).to(silence.device).expand(self.shape)
+        )
+        scores = {name: _host(values) for name, values in match.scores(counting).items()}
+        return scores | _details(counting, match) | self._stand_ins(metrics)
+
+    def beside_scores(self, job: Job, match: Match) -> Columns:
+        """Apart from the rest, because neither a user's code nor a model runs in the background."""
+        stand_ins = self._for_silence([metric for metric in job.metrics if not metric.on_host], match)
+        return _details(job.metrics, match) | stand_ins
+
+    def _stand_ins(self, metrics: Sequence[Metric]) -> Columns:
         """Comparisons count a failure as the microphone itself, where that is no reward."""
         microphone = self.truth.microphone(0).expand(-1, self.shape[1], -1)
-        scores = Match(self.truth, microphone).scores([m for m in metrics if not m.rewards_doing_nothing])
-        return {STAND_IN + name: _host(values) for name, values in scores.items()}
-
-    def stand_ins_of_users(self, job: Job, match: Match) -> Columns:
-        """Apart from the others, because a user's code never runs in the background."""
-        return self._for_silence([metric for metric in job.metrics if metric.code], match)
+        wanted = [m for m in metrics if not (m.rewards_doing_nothing or m.counts_failures)]
+        return {
+            STAND_IN + k: _host(values) for k, values in Match(self.truth, microphone).scores(wanted).items()
+        }
 
     def _disagreement(self, match: Match, item: int) -> str | None:
         checks = self.batch.room_checks
@@ -86,7 +100,9 @@ class Rows:
     def _for_silence(self, metrics: list[Metric], match: Match) -> Columns:
         if not metrics or not (no_output := _host(match.silent_estimate)).any():
             return {}
-        return {name: np.where(no_output, values, np.nan) for name, values in self.stand_ins(metrics).items()}
+        return {
+            name: np.where(no_output, values, np.nan) for name, values in self._stand_ins(metrics).items()
+        }
 
     def _table(self, job: Job, stage: str, columns: Columns) -> pa.Table:
         device = self.batch.mixture.device
@@ -109,8 +125,12 @@ class Rows:
         return facts.add_column(0, "source", [source.ravel()]).add_column(0, "mixture", [mixture.ravel()])
 
 
+def _details(metrics: Sequence[Metric], match: Match) -> Columns:
+    return {name: values for metric in metrics for name, values in metric.detail_columns(match).items()}
+
+
 def _no_mask_note() -> str:
-    of_masks = [metric for metric in built_in_metrics().values() if metric.needs == "binary mask"]
+    of_masks = [metric for metric in built_in_metrics().values() if "binary mask" in metric.needs]
     return f"{' and '.join(metric.name for metric in of_masks)}: {of_masks[0].why_missing}"
 
 

@@ -16,7 +16,8 @@ from gpusep.io.files import digest
 from gpusep.methods.base import Method
 from gpusep.methods.pipeline import Dereverberation, Pipeline
 from gpusep.methods.user import method_from
-from gpusep.metrics.declaration import Metric
+from gpusep.metrics.declaration import Metric, plain_name
+from gpusep.metrics.registry import metric_options, option_need
 from gpusep.metrics.user import metric_from
 from gpusep.options import Options, RecordingSetup
 from gpusep.runtime.devices import choose_device
@@ -42,7 +43,7 @@ def build_cells(specs: Sequence[Spec], pools: Callable[[Speech], Pool] | None = 
     """The distinct cells. An option applies where it exists, and is refused if it exists nowhere."""
     kind_once, metric_once = _once(kind_of), _once(partial(metric_from, stored=True))
     kinds = [{group: kind_once(group, spec.get(group, GROUPS[group])) for group in GROUPS} for spec in specs]
-    known = {*GROUPS, *RunOptions.names()}
+    known = {*GROUPS, *RunOptions.names(), *(f"metric.{name}" for name in metric_options())}
     for kind in {kind for some in kinds for kind in some.values()}:
         known |= set(map(kind.key, option_defaults(kind)))
     for key in dict.fromkeys(key for spec in specs for key in spec):
@@ -81,9 +82,11 @@ def _cell(
     }
     own = {key: value for key, value in spec.items() if key in GROUPS or key in RunOptions.names()}
     run = RunOptions(**{name: value for name, value in own.items() if name not in GROUPS})
+    listed, ignored = _with_options(run.metrics, spec, metric_of)
+    run, own = replace(run, metrics=listed), own | {"metrics": listed}
     own |= {f"{group}.{name}": value for group in GROUPS for name, value in given[group].items()}
 
-    speech, ignored = settle(kinds["speech"].build(given["speech"])), dict[str, str]()
+    speech = settle(kinds["speech"].build(given["speech"]))
     if speech.options.excerpts == "utterances":
         for name in given["scene"].keys() & {"duration", "overlap"}:
             if as_data(given["scene"].pop(name)) != as_data(kinds["scene"].defaults()[name]):
@@ -92,7 +95,7 @@ def _cell(
     setup, method = _setup(scene.options, run.reference), Pipeline.build(kinds["method"], given["method"])
     if not scene.options.uses_speech:
         unused = ["seed"] * bool(run.seed) + ["speech"] * (speech.options != Demo())
-        run, ignored = replace(run, seed=0), dict.fromkeys(unused, "scene=files is mixed already")
+        run, ignored = replace(run, seed=0), ignored | dict.fromkeys(unused, "scene=files is mixed already")
     if isinstance(method.separator, Estimates) and method.dereverberation.wpe:
         method = replace(method, dereverberation=Dereverberation())
         ignored["method.wpe"] = "method=estimates is separated already"
@@ -117,6 +120,23 @@ def _cell(
     )
     _check(cell)
     return cell
+
+
+def _with_options(
+    asked: Sequence[Any], spec: Spec, metric_of: Callable[[Any], Metric]
+) -> tuple[tuple[Any, ...], dict[str, str]]:
+    """Each metric with its own options, and its floor after it; and the options that none of them takes."""
+    given = {name: spec[key] for name in metric_options() if (key := f"metric.{name}") in spec}
+    listed, floors, idle = [], [], set(given)
+    for choice in asked:
+        metric = metric_of(choice)
+        own = metric.options.departures() | {k: v for k, v in given.items() if k in metric.options.names()}
+        listed.append({"name": plain_name(metric.name), **own} if own else choice)
+        floors += [{"name": metric.floor, **own}] if metric.floor else []
+        idle -= own.keys()
+    names = {metric_of(choice).name for choice in listed}
+    listed += [floor for floor in floors if metric_of(floor).name not in names]
+    return tuple(listed), {f"metric.{name}": option_need(name) for name in idle}
 
 
 def _setup(scene: Scene, reference: str) -> RecordingSetup:
@@ -166,6 +186,8 @@ def _unknown_key(key: str, known: Iterable[str]) -> InputError:
 def _check(cell: Cell) -> None:
     choose_device(cell.run.device)
     cell.method.check_length(cell.scene.setup(), cell.longest)
+    for metric in cell.metrics:
+        metric.check_length(cell.longest / cell.scene.setup().sample_rate)
     names = [metric.name for metric in cell.metrics]
     if not names or len(set(names)) < len(names) or set(names) & {*RESERVED, *SCENE_OPTIONS}:
         raise InputError(f"metrics must have names of their own, unlike any other column; got {names}")

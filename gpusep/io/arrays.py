@@ -11,7 +11,7 @@ from gpusep.errors import InputError
 Signal = Tensor | np.ndarray
 
 
-def as_tensor(name: str, signal: Signal, axis: str, most: int) -> Tensor:
+def as_tensor(name: str, signal: Signal, axis: str, most: int, keeps_gradient: bool = False) -> Tensor:
     """A real tensor ``(..., axis, sample)``. Integers keep their values, less an unsigned type's offset."""
     if not isinstance(signal, Tensor):
         array = _centred(name, signal)
@@ -27,8 +27,9 @@ def as_tensor(name: str, signal: Signal, axis: str, most: int) -> Tensor:
     if shape[-2] > min(most, shape[-1]):
         hint = "is it transposed?" if shape[-2] > shape[-1] else f"the limit is {most} {axis}s"
         raise InputError(f"{name} must be (..., {axis}, sample), got {shape}: {hint}")
-    signal = signal.detach() if signal.dtype in (torch.float32, torch.float64) else signal.float()
-    if not torch.stack(signal.aminmax()).isfinite().all():
+    signal = signal if keeps_gradient else signal.detach()
+    signal = signal if signal.dtype in (torch.float32, torch.float64) else signal.float()
+    if not torch.stack(signal.detach().aminmax()).isfinite().all():
         raise InputError(f"{name} holds NaN or infinite samples")
     return signal
 

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from gpusep.dsp.stft import Stft, mask_stft
 from gpusep.errors import InputError
+from gpusep.io.models import Model
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.mixture_batch import MixtureBatch
-from gpusep.options import DERIVED, Options, RecordingSetup, Samples
+from gpusep.options import DERIVED, MAX_SOURCES, Options, RecordingSetup, Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class Method(Options, ABC):
     needs_a_channel_per_source: ClassVar[bool] = True
     counts_sources: ClassVar[bool] = False  # outputs that it does not find are silent
     sees: ClassVar[tuple[Literal["images", "references"], ...]] = ()  # of MixtureBatch; nothing if blind
+    needs_a_model: ClassVar[bool] = False  # a pretrained one, which decides how many talkers it gives
     takes_spectra: ClassVar[bool] = False  # so that mixing bin by bin can feed it
     footprint: ClassVar[Footprint] = Footprint()
 
@@ -61,6 +63,17 @@ class Method(Options, ABC):
     def stft(self, sample_rate: int) -> Stft:
         """The transform that sets its memory, and that ``per_bin`` mixing happens in."""
         return mask_stft(sample_rate)
+
+    def pretrained(self) -> Model | None:
+        """The model that its options name."""
+        return None
+
+    def load(self, setup: RecordingSetup) -> None:
+        """Reads its weights, so that bad ones stop a run before it starts."""
+
+    def own_sources(self) -> int | None:
+        """How many outputs it gives, whatever is asked."""
+        return MAX_SOURCES if self.counts_sources else None
 
     def inner_methods(self) -> tuple["Method", ...]:
         """The methods that its options choose to run inside it."""

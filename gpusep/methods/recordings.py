@@ -41,8 +41,8 @@ class Request:
             raise InputError(f'sources must be a whole number or "auto", got {sources!r}')
         if sources is not None and not isinstance(sources, str):
             return asking(checked("sources", sources, Sources), "given")
-        if pipeline.separator.counts_sources:
-            return asking(MAX_SOURCES, "given")
+        if own := pipeline.separator.own_sources():
+            return asking(own, "given")
         if sources == "auto":
             if channels < 2:
                 raise InputError("talkers are counted by their positions, which takes 2 channels or more")
@@ -57,7 +57,7 @@ class Request:
     @property
     def is_screened(self) -> bool:
         """Users' functions, oracles and ``unprocessed`` get a recording as it is."""
-        return self.pipeline.separator.min_channels > 1
+        return self.pipeline.separator.min_channels > 1 or self.pipeline.separator.needs_a_model
 
     @property
     def outputs(self) -> int:
@@ -98,8 +98,8 @@ class Request:
     @property
     def _needed(self) -> int:
         """The channels that must differ, for no warning."""
-        if self.pipeline.separator.counts_sources:
-            return 2
+        if self.pipeline.separator.counts_sources or self.pipeline.separator.needs_a_model:
+            return self.pipeline.separator.min_channels
         return min(self.setup.channels, self.setup.sources)
 
     def _talkers(self, x: Tensor, item: int, live: Indices, complaints: Counter[str]) -> int:

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,12 +15,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from gpusep.errors import InputError
+from gpusep.io.checkpoints import load_weights
+from gpusep.io.models import loading
 from gpusep.io.usercode.code import UserCode, names_a_file, user_code
 from gpusep.methods.base import Method, Stage
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.registry import method_class, method_classes
-from gpusep.options import MAX_SOURCES, RecordingSetup
+from gpusep.options import MAX_SOURCES, RecordingSetup, checked
 
 GIVEN = ("sample_rate", "sources", "mic_positions")  # arguments that come from the scene
 REQUIRED = inspect.Parameter.empty
@@ -36,10 +39,14 @@ def method_from(spec: str | Callable[..., Any], stored: bool = False) -> type[Me
     parameters = _parameters(code.target)[0 if is_class else 1 :]
     given = (*GIVEN, "images") if is_oracle and not is_class else GIVEN
     bound = code.target.keywords if isinstance(code.target, partial) else ()
+    declared = {p.name: p.default for p in parameters if p.name not in given}
+    is_module = issubclass(code.target if is_class else type(code.target), nn.Module)
+    loads_weights = is_module and "checkpoint" not in declared
     members = {
         "name": name,
         "code": code,
-        "declared": {p.name: p.default for p in parameters if p.name not in given},
+        "declared": declared | ({"checkpoint": None} if loads_weights else {}),
+        "loads_weights": loads_weights,
         "sees": ("images",) if is_oracle else (),
         "first_defaults": dict.fromkeys(bound, REQUIRED),
     }
@@ -63,6 +70,7 @@ class UserMethod(Method):
     footprint = Footprint(is_known=False)
     code: ClassVar[UserCode]
     declared: ClassVar[dict[str, Any]]  # its arguments, with their defaults
+    loads_weights: ClassVar[bool]  # `checkpoint` is among them, and is ours to read
 
     arguments: dict[str, Any] = field(default_factory=dict)
 
@@ -111,13 +119,17 @@ class UserMethod(Method):
 
         return type(self), key(list(self.arguments.items()))
 
+    def load(self, setup: RecordingSetup) -> None:
+        if self._checkpoint is not None:
+            with self.code.running(self.named_files().values()), loading(self.name):
+                self._built(sample_rate=setup.sample_rate, sources=setup.sources)
+
     def stages(self, mixture: MixtureBatch) -> Iterator[Stage]:
-        target, arguments = self.code.target, self.arguments
         known = {"sample_rate": mixture.sample_rate, "sources": mixture.sources}
+        arguments = {} if isinstance(self.code.target, type) else self._own_arguments
         recordings = (mixture.waveform * mixture.level).float()  # a copy, at its own level
         with self.code.running(self.named_files().values()):
-            if isinstance(target, type):
-                target, arguments = self._instance(**_accepted(target, known)), {}
+            target = self._built(**known)
             told = _accepted(target, self._of_each(mixture))
             with self.code.ready(target, recordings.device) as function:
                 separate = partial(function, **arguments | _accepted(target, known))
@@ -139,15 +151,31 @@ class UserMethod(Method):
             told["images"] = (self.truth(mixture.images) * mixture.level.unsqueeze(1)).float()
         return told
 
-    def _instance(self, **known: int) -> Any:
-        """A class is built once for its options, from a seed of its own."""
-        instances, key = self.code.instances, repr((self.arguments, known))
-        if key not in instances:
+    @property
+    def _checkpoint(self) -> Any:
+        return self.arguments["checkpoint"] if self.loads_weights else None
+
+    @property
+    def _own_arguments(self) -> dict[str, Any]:
+        return {k: v for k, v in self.arguments.items() if k != "checkpoint" or not self.loads_weights}
+
+    def _built(self, **known: int) -> Any:
+        """A class is built once for its options, from a seed of its own. A module is copied to be loaded."""
+        target, instances = self.code.target, self.code.instances
+        if not isinstance(target, type) and self._checkpoint is None:
+            return target
+        known = _accepted(target, known) if isinstance(target, type) else {}
+        if (key := repr((self.arguments, known))) not in instances:
             if len(instances) >= MOST_INSTANCES:
                 del instances[next(iter(instances))]
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
-                instances[key] = self.code.target(**self.arguments, **known)
+                built = (
+                    target(**self._own_arguments, **known) if isinstance(target, type) else deepcopy(target)
+                )
+            if self._checkpoint is not None:
+                load_weights(built, Path(checked("method.checkpoint", self._checkpoint, str)).expanduser())
+            instances[key] = built
         return instances[key]
 
     def _checked(self, output: Any, mixture: MixtureBatch, *batch: int) -> Tensor:

@@ -58,12 +58,12 @@ def _snr_out(match: "Match") -> Tensor:
     return snr(match.ideal, match.estimate)
 
 
-_by_ideal_mask = partial(Metric, is_default=True, moves_with_stft=True, needs_mixture=True)
+_by_ideal_mask = partial(Metric, is_default=True, moves_with_stft=True, needs=("reference", "mixture"))
 _percent = partial(
     _by_ideal_mask,
     unit="%",
     higher_is_better=False,
-    needs="binary mask",
+    needs=("reference", "mixture", "binary mask"),
     why_missing="defined for binary masks alone",
 )
 PEL = _percent("pel", "PEL", rank=30, compute=lambda m: 100 * m.mask_errors[0] / energy(m.ideal))

@@ -5,21 +5,16 @@ and narrow-band below.
 """
 
 from concurrent.futures import BrokenExecutor
-from importlib.util import find_spec
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpusep.errors import InputError
+from gpusep.errors import require_extra
 from gpusep.metrics.declaration import Metric
 
 MAX_SECONDS = 60  # its table of 50 utterances overflows on long clips
-
-
-def require_pesq() -> None:
-    if not (find_spec("pesq") and find_spec("loky")):
-        raise InputError("the pesq metric needs gpusep's pesq extra: pip install pesq loky")
 
 
 def pesq(reference: Tensor, estimate: Tensor, sample_rate: int) -> Tensor:
@@ -60,5 +55,5 @@ PESQ = Metric(
     compute=lambda match: pesq(match.reference, match.estimate, match.sample_rate),
     why_missing=f"PESQ found no speech or crashed, or the clip is not 0.25 to {MAX_SECONDS} s long",
     on_host=True,
-    require=require_pesq,
+    require=partial(require_extra, "pesq", "the metric pesq", "pesq", "loky"),
 )

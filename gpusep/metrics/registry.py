@@ -1,6 +1,7 @@
 """Finding metrics by their column names. A ``Metric`` declared anywhere in this package adds one."""
 
 from functools import cache
+from typing import Any
 
 from gpusep import metrics
 from gpusep.discovery import members_of
@@ -16,6 +17,17 @@ def built_in_metrics() -> dict[str, Metric]:
 
 def default_metrics() -> tuple[str, ...]:
     return tuple(name for name, metric in built_in_metrics().items() if metric.is_default)
+
+
+def metric_options() -> dict[str, Any]:
+    """The default of every option that some metric takes."""
+    return {k: v for metric in built_in_metrics().values() for k, v in metric.options.defaults().items()}
+
+
+def option_need(option: str) -> str:
+    """Why it has no effect."""
+    takers = (name for name, metric in built_in_metrics().items() if option in metric.options.names())
+    return f"it needs one of the metrics {', '.join(takers)}"
 
 
 def metric_named(name: str) -> Metric:

@@ -7,48 +7,18 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from gpusep.dsp.assignment import best_order, reorder
+from gpusep.dsp.assignment import reorder
 from gpusep.dsp.stft import Stft, mask_stft
 from gpusep.io.usercode.code import UserCode
-from gpusep.metrics.bss_eval import CEILING_DB, BssEval
+from gpusep.metrics.bss_eval import TAPS
 from gpusep.metrics.declaration import Metric
-from gpusep.metrics.mask_scores import ideally_masked, mask_errors
-
-
-class Truth:
-    """What a batch is scored against. What depends on it alone is computed once and kept."""
-
-    def __init__(self, images: Tensor, mixture: Tensor | None, sample_rate: int) -> None:
-        """``images`` is ``(batch, source, mic, sample)`` and ``mixture`` ``(batch, mic, sample)``."""
-        self.images, self.mixture, self.sample_rate = images, mixture, sample_rate
-        self._bss: dict[int, BssEval] = {}
-        self._unprocessed: dict[int, Tensor] = {}
-        self._ideal: dict[tuple[int, Stft], tuple[Tensor, ...]] = {}
-
-    def microphone(self, mic: int) -> Tensor:
-        if self.mixture is None:
-            raise ValueError("a metric that asks for the mixture must declare needs_mixture")
-        return self.mixture[:, mic, None]
-
-    def bss(self, mic: int) -> BssEval:
-        if mic not in self._bss:
-            self._bss[mic] = BssEval(self.images[:, :, mic])
-        return self._bss[mic]
-
-    def unprocessed_sdr(self, mic: int) -> Tensor:
-        if mic not in self._unprocessed:
-            self._unprocessed[mic] = self.bss(mic).ratios(self.microphone(mic))["sdr"][..., 0]
-        return self._unprocessed[mic]
-
-    def ideal(self, mic: int, stft: Stft) -> tuple[Tensor, ...]:
-        if (mic, stft) not in self._ideal:
-            self._ideal = {key: kept for key, kept in self._ideal.items() if key[1] == stft}
-            self._ideal[mic, stft] = ideally_masked(self.images[:, :, mic], self.microphone(mic), stft)
-        return self._ideal[mic, stft]
+from gpusep.metrics.mask_scores import mask_errors
+from gpusep.metrics.matching import Ratios, order_by_sir, order_by_sir_where_in_doubt, ratios_of_pairs
+from gpusep.metrics.truth import Truth
 
 
 class Match:
-    """Outputs paired with sources by the largest total SIR, as BSS Eval pairs them. Spare ones are left out.
+    """Outputs paired with sources, by default as BSS Eval pairs them. Spare ones are left out.
 
     Every attribute is ``(batch, source, ...)``, in the order of the references, and is taken at the
     microphone where that source's output is heard.
@@ -61,23 +31,19 @@ class Match:
         mics: Sequence[int] | None = None,
         stft: Stft | None = None,
         mask: Tensor | None = None,
+        *,
+        order: Tensor | None = None,
     ) -> None:
+        """``outputs`` is ``(batch, output, sample)``, or has an axis more for all the truth's microphones."""
         self.truth: Truth = truth
         self.sample_rate = truth.sample_rate
-        self.outputs, self.output_mask = outputs, mask
+        self.output_images = outputs if outputs.ndim == 4 else None
+        self.outputs, self.output_mask = outputs[:, :, 0] if outputs.ndim == 4 else outputs, mask
         self.stft = stft or mask_stft(truth.sample_rate)
         self.mics = list(mics or [0] * outputs.shape[1])
-
-        if len(set(self.mics)) == 1:
-            pairs = truth.bss(self.mics[0]).ratios(outputs)
-        else:
-            each = [truth.bss(mic).ratios(outputs[:, n, None]) for n, mic in enumerate(self.mics)]
-            pairs = {name: torch.cat([one[name] for one in each], -1) for name in each[0]}
-        self.order = _matched(pairs)
-        self.ratios: dict[str, Tensor] = {
-            k: v.gather(-1, self.order[..., None])[..., 0] for k, v in pairs.items()
-        }
-        self.mic = torch.tensor(self.mics, device=outputs.device)[self.order]
+        if order is not None:
+            self.order = order
+        self._pairs: dict[int, Ratios] = {}  # by taps
         self._computed: dict[Metric, Tensor] = {}
         self.raised: dict[UserCode, dict[int, str]] = {}  # by users' metrics, for each row that did
 
@@ -89,6 +55,22 @@ class Match:
         other.stft, other._computed = stft, {}
         vars(other).pop("ideal", None)
         return other
+
+    @cached_property
+    def order(self) -> Tensor:
+        """Each source's output."""
+        if TAPS in self._pairs:
+            return order_by_sir(self._pairs[TAPS])
+        return order_by_sir_where_in_doubt(self.truth, self.outputs, self.mics)
+
+    @cached_property
+    def mic(self) -> Tensor:
+        return torch.tensor(self.mics, device=self.outputs.device)[self.order]
+
+    def ratios(self, taps: int = TAPS) -> Ratios:
+        if taps not in self._pairs:
+            self._pairs[taps] = ratios_of_pairs(self.truth, self.outputs, self.mics, taps)
+        return {name: v.gather(-1, self.order[..., None])[..., 0] for name, v in self._pairs[taps].items()}
 
     @property
     def has_binary_mask(self) -> bool:
@@ -104,7 +86,8 @@ class Match:
 
     @cached_property
     def estimate(self) -> Tensor:
-        return reorder(self.outputs, self.order)
+        with torch.set_grad_enabled(self.outputs.requires_grad):  # whichever metric asks first
+            return reorder(self.outputs, self.order)
 
     @cached_property
     def mask(self) -> Tensor | None:
@@ -114,6 +97,17 @@ class Match:
     def reference(self) -> Tensor:
         return self.at_own_mic(lambda mic: self.truth.images[:, :, mic])
 
+    @property
+    def mixture(self) -> Tensor:
+        return self.at_own_mic(self.truth.microphone).expand_as(self.reference)
+
+    @property
+    def images(self) -> tuple[Tensor, Tensor]:
+        """The references and the estimates on all their channels, ``(batch, source, mic, sample)``."""
+        if self.output_images is None:
+            return self.reference.unsqueeze(2), self.estimate.unsqueeze(2)
+        return self.truth.images, reorder(self.output_images, self.order)
+
     @cached_property
     def ideal(self) -> Tensor:
         return self.at_own_mic(lambda mic: self.truth.ideal(mic, self.stft)[0])
@@ -121,7 +115,7 @@ class Match:
     @cached_property
     def mask_errors(self) -> tuple[Tensor, ...]:
         if self.mask is None or not self.has_binary_mask:
-            return (torch.full_like(self.ratios["sdr"], torch.nan),) * 2
+            return (torch.full_like(self.order, torch.nan, dtype=torch.float64),) * 2
         ideal = self.at_own_mic(lambda mic: self.truth.ideal(mic, self.stft)[1].mT).mT
         return mask_errors(ideal, self.mask, self.at_own_mic(self.truth.microphone), self.stft)
 
@@ -133,24 +127,18 @@ class Match:
     def silent_reference(self) -> Tensor:
         return _is_silent(self.reference)
 
+    def is_silent_for(self, metric: Metric) -> Tensor:
+        return self.silent_reference | (self.silent_estimate & (not metric.counts_failures))
+
     def scores(self, metrics: Sequence[Metric]) -> dict[str, Tensor]:
-        """Float64 ``(batch, source)``; NaN wherever either signal is silent, and never infinite."""
-        silent = self.silent_estimate | self.silent_reference
+        """Float64 ``(batch, source)``; NaN where a signal that it needs is silent, and never infinite."""
         for metric in metrics:
             if metric not in self._computed:
-                values = metric.compute(self).double()
-                self._computed[metric] = values.masked_fill(silent | values.isinf(), torch.nan)
+                with torch.set_grad_enabled(metric.is_differentiable and self.outputs.requires_grad):
+                    values = metric.compute(self, **metric.options.values()).double()
+                    missing = self.is_silent_for(metric) | values.isinf()
+                    self._computed[metric] = values.masked_fill(missing, torch.nan)
         return {metric.name: self._computed[metric] for metric in metrics}
-
-
-def _matched(pairs: dict[str, Tensor]) -> Tensor:
-    """Each source's output, from the ratios ``(batch, source, output)``."""
-    sir = pairs["sir"].nan_to_num(0)
-    if sir.shape[-1] == sir.shape[-2]:
-        return best_order(sir)
-    # SIR is deaf to noise: by it, an output of noise with a trace of one talker would pass for that talker.
-    chosen = best_order(pairs["sdr"].nan_to_num(-2 * CEILING_DB)).sort(-1).values
-    return chosen.gather(-1, best_order(sir.take_along_dim(chosen.unsqueeze(1), -1)))
 
 
 def _is_silent(signal: Tensor) -> Tensor:

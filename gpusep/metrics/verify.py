@@ -17,7 +17,7 @@ def disagreement(match: Match, item: int) -> str | None:
     if (match.silent_estimate | match.silent_reference)[item].any():
         return None
     estimate, mics = match.estimate[item].double().cpu().numpy(), match.mic[item].cpu().numpy()
-    ours = np.array([values[item].tolist() for values in match.ratios.values()])
+    ours = np.array([values[item].tolist() for values in match.ratios().values()])
     for mic in set(mics):
         reference = match.truth.images[item, :, mic].double().cpu().numpy()
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -25,6 +25,6 @@ def disagreement(match: Match, item: int) -> str | None:
         theirs = np.clip(ratios, -CEILING_DB, CEILING_DB)
         agree = np.abs(ours - theirs) <= TOLERANCE_DB * np.maximum(1, 10 ** (theirs / 10 - 5))
         for ratio, source in np.argwhere(~agree & (mics == mic)):
-            name, where = list(match.ratios)[ratio], (ratio, source)
+            name, where = list(match.ratios())[ratio], (ratio, source)
             return f"verify: {name} is {ours[where]:.5f} dB here and {theirs[where]:.5f} dB in mir_eval"
     return None

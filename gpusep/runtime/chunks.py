@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 CACHE_BYTES = 12 * 2**20
+BYTES_AT_ONCE = 2**24  # of a caller's input, so that memory does not grow with the batch
 GPU_SHARE = 32  # a GPU works on this fraction of its memory where a CPU works on its cache
 Tensors = TypeVar("Tensors", Tensor, tuple[Tensor, ...])
 
@@ -41,6 +42,11 @@ def in_chunks(
         for whole, part in zip(wholes, parts_of(result), strict=True):
             whole[start : start + size] = part
     return wholes[0] if isinstance(result, Tensor) else tuple(wholes)
+
+
+def in_parts(function: Callable[..., Tensors], *batches: Tensor) -> Tensors:
+    """The same for a whole call of the library, in parts that each have chunks of their own."""
+    return in_chunks(function, *batches, item_bytes=4 * batches[0][0].numel(), room=BYTES_AT_ONCE)
 
 
 def _room_for(count: int, part: Tensor) -> Tensor:

@@ -12,12 +12,16 @@ _callers: ContextVar[list[str] | None] = ContextVar("the caller's precision", de
 
 
 @contextmanager
-def computing() -> Iterator[None]:
-    """No gradients, and full-precision matrix products whatever the caller has switched on."""
+def computing(with_gradients: bool = False) -> Iterator[None]:
+    """Full-precision matrix products, whatever the caller has switched on."""
     callers = _exchange(["ieee"] * len(BACKENDS))
     token = _callers.set(callers)
     try:
-        with torch.no_grad(), torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+        with (
+            torch.set_grad_enabled(with_gradients),
+            torch.autocast("cuda", enabled=False),
+            torch.autocast("cpu", enabled=False),
+        ):
             yield
     finally:
         _callers.reset(token)

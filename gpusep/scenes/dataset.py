@@ -17,6 +17,7 @@ from gpusep.scenes.dataset_layouts import Clip, clips_in
 from gpusep.scenes.recording import Mics
 from gpusep.scenes.scene import Batch, Scene, SceneInputs, alike
 from gpusep.scenes.speech.talkers import in_mixture_name
+from gpusep.scenes.speech.transcripts import Transcript, transcript_near
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +86,9 @@ class Dataset(Scene):
         stem = clip.name + clip.mixture.stem.removeprefix(Path(clip.name).name)
         return tuple(dict.fromkeys((clip.name, stem, *super().clip_names(mixture))))
 
+    def texts(self, reference: str) -> dict[Path, Transcript | None]:
+        return {file: text for clip in self._clips for file, text in _texts(clip, reference).items()}
+
     def load(self, inputs: SceneInputs, indices: range) -> list[Callable[[], Batch]]:
         groups = alike(indices, lambda k: self._headers[self._clips[k].mixture])
         return [self._load_alike(inputs, some) for some in groups]
@@ -92,13 +96,15 @@ class Dataset(Scene):
     def _load_alike(self, inputs: SceneInputs, indices: list[int]) -> Callable[[], Batch]:
         clips = [self._clips[k] for k in indices]
         signals = torch.from_numpy(np.array([self._read(clip, inputs.reference) for clip in clips]))
+        said = [text for clip in clips for text in _texts(clip, inputs.reference).values()]
+        facts = [{"utterance": clip.name, "talker": talker} for clip in clips for talker in _talkers(clip)]
         return lambda: Batch(
             indices,
             signals[:, 0].to(inputs.device),
             references := signals[:, 1:].to(inputs.device),
             references,
-            [{"utterance": clip.name, "talker": talker} for clip in clips for talker in _talkers(clip)],
-            {file for clip in clips for file in clip.files(inputs.reference)},
+            [row | ({"transcript": t.text} if t else {}) for row, t in zip(facts, said, strict=True)],
+            {file for clip in clips for file in clip.files(inputs.reference)} | {t.file for t in said if t},
         )
 
     def _read(self, clip: Clip, reference: str) -> list[np.ndarray]:
@@ -143,6 +149,10 @@ class Dataset(Scene):
             kind: min(self._headers[file].channels for clip in self._clips for file in clip.files(kind))
             for kind in self._clips[0].references
         }
+
+
+def _texts(clip: Clip, reference: str) -> dict[Path, Transcript | None]:
+    return {file: transcript_near(file) for file, *_ in clip.references[reference]}
 
 
 def _talkers(clip: Clip) -> list[str | None]:

@@ -18,6 +18,7 @@ from gpusep.io.files import digest, sampled_digest
 from gpusep.options import Options, RecordingSetup
 from gpusep.scenes.acoustics.space import Layout
 from gpusep.scenes.speech.pool import Pool
+from gpusep.scenes.speech.transcripts import Transcript
 
 T = TypeVar("T")
 
@@ -114,6 +115,10 @@ class Scene(Options, ABC):
     def clip_names(self, mixture: int) -> tuple[str, ...]:
         """What files that are made from a mixture may be called. The last is its number."""
         return (f"{mixture:06d}",)
+
+    def texts(self, reference: str) -> dict[Path, Transcript | None]:
+        """Of its own references, in a scene that is mixed already."""
+        return {}
 
     def count(self, wanted: int | None) -> int:
         return wanted or 50

@@ -1,13 +1,13 @@
 """What each column of the result table is. A table carries this with it, in ``attrs``."""
 
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
 
-from gpusep.metrics.declaration import Measure
+from gpusep.metrics.declaration import Detail, Measure, plain_name
 
 IDENTITY = ("cell", "mixture", "source", "method", "stage", "final")
 FACTS = ("talker", "utterance", "layout", "angle", "mic", "rt60_measured")
@@ -25,10 +25,12 @@ DETAILS = (
     "estimate_rate",
 )
 RUN = ("seconds", "peak_memory_mb", "device", "code", "code_version", "status", "error", "note")
-ABOUT = ("synthetic", "outside_assumptions")
+ABOUT = ("synthetic", "outside_assumptions", "model_revision")
 RESERVED = (*IDENTITY, *FACTS, *DRAWN, *DETAILS, *RUN, *ABOUT)
 STAND_IN = "unprocessed_"  # before a metric's name: what a failed or missing output counts as
 WHY_MISSING = "why."  # before a metric's name, in a shard: why it is NaN
+# The columns that go with a score's.
+OF_A_SCORE = ("{}", STAND_IN + "{}", WHY_MISSING + "{}", *(f"{{}}_{detail}" for detail in get_args(Detail)))
 RAISED = "it raised"
 SILENT_OUTPUT = "the output is silent"
 SECONDS = Measure("seconds", "time per mixture", "s", higher_is_better=False, format=".3g", rank=10_000)
@@ -63,6 +65,7 @@ class Roles:
         scores = {name: Measure(**measure) for name, measure in stored.get("scores", {}).items()}
         scene, method = stored.get("scene_options", []), stored.get("method_options", [])
         known = {*scores, *scene, *method, *stored.get("others", []), *RESERVED, *SCENE_OPTIONS}
+        known |= {column.format(name) for name in table.columns for column in OF_A_SCORE[1:]}
         for name in table.columns:
             if name not in known and not name.startswith(STAND_IN):
                 if _holds_scores(table, name):
@@ -82,7 +85,9 @@ def measure_named(name: str) -> Measure:
     """For a score that was stored with no declaration."""
     from gpusep.metrics.registry import built_in_metrics  # which waits for torch
 
-    return built_in_metrics()[name].measure() if name in built_in_metrics() else Measure(name, name)
+    if not (metric := built_in_metrics().get(plain := plain_name(name))):
+        return Measure(name, name)
+    return replace(metric.measure(), name=name, label=f"{metric.label} {name.removeprefix(plain)}".strip())
 
 
 def _holds_scores(table: pd.DataFrame, name: str) -> bool:

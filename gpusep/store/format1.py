@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import pyarrow as pa
 
 from gpusep.io.files import digest
+from gpusep.metrics.declaration import Measure
 from gpusep.store.columns import measure_named
 from gpusep.store.recipe import CONTENTS, Part, Recipe, StoredMetric
 
@@ -66,7 +67,7 @@ class Format1Cell:
             parts[kind] = replace(recipe.parts[kind], versions=versions, files=files[kind])
         metrics = {
             name: StoredMetric(
-                measure=measure_named(name),
+                measure=measure_named(name) if made_by == BUILT_IN_METRIC else Measure(name, name),
                 asked_at=0,
                 versions={name: version} if made_by == BUILT_IN_METRIC else {"code": f"format 1 {made_by}"},
             )

@@ -5,14 +5,14 @@ The latest keeps the plain name, and the others get a tag, as in ``mine@3fa2c1``
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from gpusep.io.files import digest
-from gpusep.metrics.declaration import Measure
+from gpusep.metrics.declaration import Measure, plain_name
 from gpusep.store.columns import Roles
 from gpusep.store.editions import Edition
 from gpusep.store.recipe import (
@@ -119,20 +119,23 @@ def score_columns(editions: list[Edition]) -> tuple[dict[str, Measure], dict[Sha
 
     measures: dict[str, Measure] = {}
     columns: dict[Shard, dict[str, str]] = defaultdict(dict)
+    rivals = Counter(map(plain_name, by_name))
     for name, scorings in by_name.items():
+        column = name if rivals[plain_name(name)] > 1 else plain_name(name)  # options are said if they differ
         scorings.sort(key=lambda scoring: -scoring.metric.asked_at)
-        later: list[tuple[str | None, dict[Edition, set[int]]]] = []
+        later: list[tuple[StoredMetric, dict[Edition, set[int]]]] = []
         for facts, variant in agreeing_groups(scorings, lambda scoring: scoring.metric.facts()):
-            measure, code_file = variant[0].metric.measure, variant[0].metric.code_file
-            if name in measures:
-                measure = replace(measure, name=tagged(name, facts), label=tagged(measure.label, facts))
+            metric = variant[0].metric
+            measure = replace(metric.measure, name=column)
+            if column in measures:
+                measure = replace(measure, name=tagged(column, facts), label=tagged(measure.label, facts))
             scored: dict[Edition, set[int]] = defaultdict(set)
             for _, edition, shard in variant:
                 scored[edition] |= shard.ok if shard else set()
-            successors = [mixtures for file, mixtures in later if code_file in (None, file)]
+            successors = [mixtures for other, mixtures in later if other.may_replace(metric)]
             stays = {e for e, own in scored.items() if not any(own <= m[e] and m[e] for m in successors)}
             for _, edition, shard in variant:
                 if shard and edition in stays:
                     measures[measure.name], columns[shard][name] = measure, measure.name
-            later.append((code_file, scored))
+            later.append((metric, scored))
     return measures, columns

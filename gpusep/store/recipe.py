@@ -45,6 +45,11 @@ class StoredMetric(Origin):
     asked_at: float
     code_file: str | None = None  # of a user's own
 
+    def may_replace(self, earlier: "StoredMetric") -> bool:
+        """Not if they only share a name, as a user's ``wer`` does with ours, or with that of another file."""
+        is_alike = ("code" in self.versions) == ("code" in earlier.versions)
+        return is_alike and earlier.code_file in (None, self.code_file)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from gpusep.errors import InputError, one_line
 from gpusep.io.files import atomically, digest
 from gpusep.io.spreadsheet import write_csv
-from gpusep.store.columns import IDENTITY, RESERVED, STAND_IN, WHY_MISSING, Roles
+from gpusep.store.columns import IDENTITY, OF_A_SCORE, RESERVED, WHY_MISSING, Roles
 from gpusep.store.editions import Edition, editions_of, shown
 from gpusep.store.examples import Examples
 from gpusep.store.folder import ResultFolder, StoredCell
@@ -132,11 +132,11 @@ def _rows(shard: Shard, number: int, edition: Edition, score_names: dict[str, st
     """A shard's rows under the table's names, without failures on mixtures that another pass finished."""
     rows, names = shard.rows, {name: name for name in shard.rows.column_names}
     for metric in shard.recipe.metrics:
-        for prefix in ("", STAND_IN, WHY_MISSING):
+        for column in OF_A_SCORE:
             if metric not in score_names:
-                names.pop(prefix + metric, None)
-            elif prefix + metric in names:
-                names[prefix + metric] = prefix + score_names[metric]
+                names.pop(column.format(metric), None)
+            elif column.format(metric) in names:
+                names[column.format(metric)] = column.format(score_names[metric])
     if mended := shard.failed & edition.ok:
         rows = rows.filter(~np.isin(rows["mixture"], list(mended)))
     rows = rows.select(list(names)).rename_columns(list(names.values()))

@@ -9,6 +9,7 @@ from scripts.benchmarks import (
     beamformers,
     commands,
     counting,
+    judges,
     rooms,
     scale,
     scores,
@@ -30,6 +31,7 @@ PARTS = {
     "ebs": separators.ebs,
     "multistage": separators.multistage,
     "scores": scores.scores,
+    "judges": judges.judges,
     "commands": commands.commands,
     "auto": separators.auto,
     "auto-array": array_baselines.beside_fastmnmf2,
@@ -42,7 +44,9 @@ PARTS = {
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-parser.add_argument("data", type=Path, help="holds speech/, noise/, rooms/surrey_a/ and rooms/surrey_b/")
+parser.add_argument(
+    "data", type=Path, help="holds speech/, transcribed/, noise/, rooms/surrey_a/ and rooms/surrey_b/"
+)
 parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="part", help=", ".join(PARTS))
 arguments = parser.parse_args()
 warnings.simplefilter("ignore", FutureWarning)

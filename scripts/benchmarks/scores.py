@@ -7,12 +7,12 @@ import fast_bss_eval
 import numpy as np
 import pystoi
 import torch
+from mir_eval.separation import bss_eval_images
 from nara_wpe.wpe import wpe_v6, wpe_v8
 from torch import Tensor
 
 import gpusep
 from gpusep.bss.wpe import wpe_stft
-from gpusep.metrics.bss_eval import si_sdr
 from gpusep.metrics.stoi import intelligibility
 from gpusep.scenes.kinds import Room
 from scripts.benchmarks import peers
@@ -32,14 +32,15 @@ def scores(data: Path) -> Rows:
         few = s[:PEER_MIXTURES].double(), y[:PEER_MIXTURES].double()
         jobs = {
             "BSS Eval": (
-                partial(_bss_ours, s, y),
+                partial(_ours, "sdr", s, y),
                 [partial(form, *few) for form in (fast_bss_eval_sdr, _bss_each, _bss_numpy)],
             ),
             "STOI": (partial(intelligibility, s, y, RATE, False), [partial(_pystoi, *few, False)]),
         }
         if (count, seconds, talkers) in ((1, 1, 2), (32, 5, 2)):
             jobs["ESTOI"] = partial(intelligibility, s, y, RATE, True), [partial(_pystoi, *few, True)]
-            jobs["SI-SDR"] = partial(si_sdr, s, y), [partial(fast_bss_eval.si_sdr, *few)]
+            jobs["SI-SDR"] = partial(_ours, "si_sdr", s, y), [partial(fast_bss_eval.si_sdr, *few)]
+            jobs["ISR"] = partial(_ours, "isr", s, y), [partial(_isr, *few)]
         if count * seconds <= 160 and talkers == 2:
             x = batch.mixture[:8]
             ours = partial(gpusep.separate, x, RATE, "unprocessed", 1, wpe=True)
@@ -61,8 +62,13 @@ def scores(data: Path) -> Rows:
             }
 
 
-def _bss_ours(s: Tensor, y: Tensor) -> Tensor:
-    return gpusep.score(s, y, RATE)["sdr"]
+def _ours(metric: str, s: Tensor, y: Tensor) -> Tensor:
+    return gpusep.score(s, y, RATE, metric)[metric]
+
+
+def _isr(s: Tensor, y: Tensor) -> list[np.ndarray]:
+    """Of one mixture, which is slow enough."""
+    return [bss_eval_images(s[0].numpy(), y[0].numpy(), compute_permutation=False)[1]]
 
 
 def _bss_each(s: Tensor, y: Tensor) -> Tensor:

@@ -6,10 +6,21 @@ from pathlib import Path
 
 from scripts.studies.study import Study
 
-NAMES = ("multistage", "pedersen", "ebs", "leaderboard", "arrays")
+NAMES = (
+    "multistage",
+    "pedersen",
+    "ebs",
+    "leaderboard",
+    "arrays",
+    "recognition",
+    "predicted_mos",
+    "mask_network",
+)
 
 parser = argparse.ArgumentParser(prog="scripts/results", description=__doc__)
-parser.add_argument("data", type=Path, help="holds speech/, rooms/surrey_a/ and rooms/surrey_b/")
+parser.add_argument(
+    "data", type=Path, help="holds speech/, transcribed/, rooms/surrey_a/ and rooms/surrey_b/"
+)
 parser.add_argument("studies", nargs="*", default=NAMES, metavar="study", help=", ".join(NAMES))
 parser.add_argument("--runs", type=Path, default=Path("runs/results"), help="for the result folders")
 parser.add_argument("--only", nargs="*", help="run these folders alone, and read the rest as they are")

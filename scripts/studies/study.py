@@ -17,6 +17,10 @@ CREDIT = (
     "Surrey binaural room impulse responses (Hummersone, Mason and Brookes, 2010; Institute of Sound "
     "Recording; MIT licence). Times are from two cores of an AMD EPYC (Zen 3)."
 )
+TRANSCRIBED = (
+    "`$DATA/transcribed` is five whole utterances, with their text, from each of 19 talkers of LibriSpeech "
+    "train-clean-100 (Panayotov, Chen, Povey and Khudanpur, 2015; CC BY 4.0)."
+)
 
 
 class Study:
@@ -58,7 +62,7 @@ class Study:
     def finish(self) -> None:
         commands = "\n".join(self.commands)
         self.say(f"## Commands\n\n`scripts/results $DATA {self.name}` writes this folder from:")
-        self.say(f"```sh\n{commands}\n```\n\n{CREDIT}")
+        self.say(f"```sh\n{commands}\n```\n\n{TRANSCRIBED if '$DATA/transcribed' in commands else CREDIT}")
         (self.folder / "README.md").write_text("\n\n".join(self.text) + "\n")
 
     def _gpusep(self, *words: str) -> None:

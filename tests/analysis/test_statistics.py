@@ -120,3 +120,36 @@ def test_factors_are_found_without_their_followers_also_from_a_csv_file(tmp_path
     table = gpusep.study(sweep, {"scene.duration": 0.3}, mixtures=2, metrics=["sdr"], out=tmp_path)
     for design in (Design(table), Design(pd.read_csv(tmp_path / "results.csv"))):
         assert (design.factors, design.metrics) == (["sources", "nfft"], ["sdr", "seconds"])
+
+
+def error_rates(seed, mixtures=60, talkers=20):
+    """Long utterances go better, and talkers favour a method; neither method is better over all words."""
+    random, table = np.random.default_rng(seed), simulated(mixtures, talkers=talkers, seed=seed)
+    words = np.tile(random.integers(2, 40, 2 * mixtures), 2)
+    favour = random.uniform(0.6, 1.4, talkers)[table["talker"]] ** (table["method"] == "b")
+    errors = random.binomial(words, (0.1 + 1 / words) * favour)
+    return table.drop(columns="sdr").assign(wer=100 * errors / words, wer_words=words)
+
+
+def test_wer_is_pooled_and_its_interval_is_the_bootstraps():
+    table = error_rates(0, mixtures=300).drop(columns=["talker", "layout"]).query("method == 'a'")
+    sums = (
+        table.assign(errors=table["wer"] * table["wer_words"])
+        .groupby("mixture")[["errors", "wer_words"]]
+        .sum()
+    )
+    (found,) = gpusep.summarise(table, "wer").itertuples()
+    assert found.mean == pytest.approx(sums["errors"].sum() / sums["wer_words"].sum())
+    assert abs(found.mean - table["wer"].mean()) > 2
+    again = sums.to_numpy()[np.random.default_rng(0).integers(0, 300, (4000, 300))].sum(1)
+    expected = np.percentile(again[:, 0] / again[:, 1], [2.5, 97.5])
+    assert found.high - found.low == pytest.approx(np.ptp(expected), rel=0.06)
+
+
+def test_paired_tests_of_wer_allow_for_shared_talkers():
+    tests = [gpusep.compare(error_rates(seed, 150, 12), "wer").iloc[0] for seed in range(100)]
+    assert np.mean([test["p_paired"] < 0.05 for test in tests]) <= 0.09
+    table = error_rates(0, 150, 12).query("not (method == 'a' and mixture < 100)")
+    both = table.query("mixture >= 100").groupby("method")
+    pooled = [np.average(rows["wer"], weights=rows["wer_words"]) for _, rows in both]
+    assert abs(gpusep.compare(table, "wer")["difference"][0]) == pytest.approx(abs(pooled[1] - pooled[0]))

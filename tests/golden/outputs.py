@@ -18,8 +18,9 @@ from gpusep.methods.beamforming import Beamforming
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.pipeline import Dereverberation, Pipeline
 from gpusep.methods.registry import method_classes
-from gpusep.metrics.registry import built_in_metrics
-from gpusep.metrics.scorer import Match, Truth
+from gpusep.metrics.registry import built_in_metrics, metric_options
+from gpusep.metrics.scorer import Match
+from gpusep.metrics.truth import Truth
 from gpusep.options import RecordingSetup
 from gpusep.scenes.draws import Draws
 from gpusep.scenes.kinds import SCENES
@@ -112,7 +113,7 @@ for name in gpusep.list_methods():
         CASES[f"method {name} {options or ''}".strip()] = partial(of_method, name, options, 2)
     if name in ("auto", "auxiva", "cacgmm", "fastmnmf", "ilrma", "jade", "sobi"):
         CASES[f"method {name}, 3 talkers"] = partial(of_method, name, {}, 3)
-for name in built_in_metrics():
+for name in (name for name, metric in built_in_metrics().items() if not metric.model):
     CASES[f"metric {name}"] = partial(of_metric, name)
 for name, kind in SCENES.items():
     for options in SCENE_VARIANTS.get(name, [{}]):
@@ -128,6 +129,7 @@ def first_defaults():
         name: kind.defaults() | kind.first_defaults
         for name, kind in (kinds | {"wpe": Dereverberation, "beamformer": Beamforming}).items()
     }
+    found["metric"] = metric_options()
     found["run"] = RunOptions().of_mixtures() | RunOptions.first_defaults
     return json.loads(json.dumps(found))
 

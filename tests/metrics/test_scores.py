@@ -15,12 +15,14 @@ from scipy.signal import butter, resample_poly, sosfilt
 import gpusep
 from gpusep.dsp.stft import mask_stft
 from gpusep.metrics.registry import built_in_metrics
-from gpusep.metrics.scorer import Match, Truth
+from gpusep.metrics.scorer import Match
+from gpusep.metrics.truth import Truth
 from gpusep.scenes.kinds import Anechoic
 from tests.material import mixtures
 from tests.oracles import multistage as oracle
 
 RATIOS = ("sdr", "sir", "sar")
+FORMULAS = [name for name, metric in built_in_metrics().items() if not metric.model]
 
 
 def talkers(sources=2, rate=16_000, seconds=2):
@@ -126,7 +128,7 @@ def test_a_crash_in_pesq_costs_only_its_own_score(monkeypatch):
 
 
 def test_a_missing_pesq_package_is_named(monkeypatch):
-    monkeypatch.setattr("gpusep.metrics.pesq.find_spec", lambda name: None)
+    monkeypatch.setattr("gpusep.errors.find_spec", lambda name: None)
     with pytest.raises(ValueError, match="pesq extra"):
         gpusep.score(talkers(), talkers(), 16_000, "pesq")
 
@@ -147,7 +149,7 @@ def test_perfect_estimates_reach_the_ceiling():
     assert gpusep.score(s[:1], degraded(s, 0.1)[:1], 16_000)["sir"] == 100
 
 
-@pytest.mark.parametrize("metric", [name for name in built_in_metrics() if name not in ("pel", "pnr")])
+@pytest.mark.parametrize("metric", [name for name in FORMULAS if name not in ("pel", "pnr")])
 @pytest.mark.parametrize("side", ["reference", "estimate"])
 def test_silence_is_nan_with_a_reason_and_leaves_the_rest_alone(metric, side):
     s = talkers(seconds=1)
@@ -175,7 +177,7 @@ def test_a_score_that_does_not_exist_says_why(metric, why):
 def test_every_score_is_finite_or_explained_whatever_the_gain(length, exponent, kind):
     s = np.random.default_rng(length).laplace(size=(2, length)).astype(np.float32)
     s = {"plain": s, "offset": s + 50, "clipped": s.clip(-0.1, 0.1), "twins": s[[0, 0]]}[kind]
-    y, names, gain = degraded(s, 0.1), [name for name in built_in_metrics() if name != "pesq"], 10.0**exponent
+    y, names, gain = degraded(s, 0.1), [name for name in FORMULAS if name != "pesq"], 10.0**exponent
     with warnings.catch_warnings(record=True, action="always") as caught:
         plain, scaled = (gpusep.score(g * s, g * y, 8000, names, mixture=g * s.sum(0)) for g in (1, gain))
     for name, values in scaled.items():
@@ -202,7 +204,7 @@ AWKWARD = {
 @pytest.mark.parametrize("case", AWKWARD)
 def test_every_metric_prefers_the_better_estimate_of_an_awkward_signal(case):
     s = AWKWARD[case](talkers())
-    names = [name for name in built_in_metrics() if name not in ("pel", "pnr")]
+    names = [name for name in FORMULAS if name not in ("pel", "pnr")]
     good, bad = (gpusep.score(s, degraded(s, leak), 16_000, names, mixture=s.sum(0)) for leak in (0.003, 0.3))
     assert all(np.isfinite(scores[name]).all() for scores in (good, bad) for name in names)
     for name in ("sdr", "sar", "si_sdr", "sdr_gain", "pesq", "stoi", "estoi"):

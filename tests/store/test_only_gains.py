@@ -156,7 +156,7 @@ def test_a_version_renews_the_cells_that_use_it_and_no_others(sweep, monkeypatch
 def test_a_new_version_of_a_metric_renews_that_metric_alone(sweep, monkeypatch):
     sweep("method=auxiva,unprocessed").ok()
     before, sir = results(), built_in_metrics()["sir"]
-    doubled = replace(sir, version=2, compute=lambda match: 2 * sir.compute(match))
+    doubled = replace(sir, version=2, compute=lambda match, taps: 2 * sir.compute(match, taps))
     monkeypatch.setitem(built_in_metrics(), "sir", doubled)
     sweep().ok()
     after, renewed = results(), before["method"] == "auxiva"

@@ -13,6 +13,7 @@ from gpusep.analysis.labels import axis_label, level_order, level_text, levels_t
 from gpusep.analysis.stats.clustered import estimate_mean
 from gpusep.analysis.stats.comparisons import lines_along
 from gpusep.analysis.stats.design import Design, StageScores
+from gpusep.analysis.stats.pooling import weighted_mean
 
 MOST_ROWS, MOST_LINES, MOST_BOXES = 4, 12, 30
 
@@ -43,7 +44,7 @@ def _scores(design: Design, sample: StageScores, metric: str) -> np.ndarray:
 
 
 def _mean_and_margin(design: Design, samples: list[StageScores], metric: str) -> np.ndarray:
-    found = (estimate_mean(_scores(design, s, metric)[:, None], list(s.groups.values())) for s in samples)
+    found = (estimate_mean(s.terms(design.columns_of(metric)), list(s.groups.values())) for s in samples)
     return np.array([(one.mean[0], one.margin[0]) for one in found]).T
 
 
@@ -128,7 +129,8 @@ def _against_time(design: Design, samples: list[StageScores], metric: str) -> tu
     handles = {}
     for number, name in enumerate(dict.fromkeys(sample.name for sample in samples)):
         own = [sample for sample in samples if sample.name == name]
-        seconds, quality = ([np.nanmean(_scores(design, s, k)) for s in own] for k in ("seconds", metric))
+        means = np.array([weighted_mean(sample.scores, sample.weights) for sample in own])
+        seconds, quality = means[:, design.columns_of(["seconds", metric])].T
         (handles[name],) = ax.plot(seconds, quality, linestyle="", **look(number) | {"markersize": 6})
     ax.set(
         xscale="log",

@@ -10,7 +10,8 @@ from gpusep.analysis.labels import amount, level_text, levels_text, p_text
 from gpusep.analysis.stats.clustered import LEVEL
 from gpusep.analysis.stats.comparisons import lines_along
 from gpusep.analysis.stats.design import Design, StageScores
-from gpusep.metrics.declaration import Measure
+from gpusep.analysis.stats.pooling import weighted_mean
+from gpusep.metrics.declaration import Measure, plain_name
 from gpusep.store.naming import earlier_versions
 
 MOST_OF_A_KIND = 6
@@ -24,15 +25,15 @@ def findings(design: Design, tests: pd.DataFrame, effects: pd.DataFrame, metric:
         *_stages(tests[tests["between"] == "stage"], measure),
     ]
     only = design.samples[-1]
-    return sentences or [
-        f"{only.name} has a mean {measure.label} of {amount(_mean(design, only, metric), measure)}."
-    ]
+    mean = f"{only.name} has a mean {measure.label} of {amount(_mean(design, only, metric), measure)}."
+    return [*(sentences or [mean]), *_floors(design)]
 
 
 def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
     finals = [sample for sample in design.samples if sample.final]
     if design.cells.get("synthetic", pd.Series([False])).any():
         yield "The speech is synthetic (the demo voices). Use speech.path=DIR for real talkers."
+    yield from design.cautions()
     if earlier := earlier_versions(design.table):
         yield earlier
     for method in design.method_factors:
@@ -43,6 +44,7 @@ def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
                 f"{method} failed on {failed} of {sum(len(s.mixtures) for s in own)} mixtures and left "
                 f"{missing} output(s) missing. Its means leave those out, which can flatter it; "
                 "comparisons score them as unprocessed."
+                + "".join(f" {m.label} counts them in full." for m in design.measures.values() if m.floor)
             )
         if unscored := int(sum(s.unscored.max(initial=0) for s in own)):
             yield f"{method} has {unscored} output(s) without some score; the error column says why."
@@ -70,7 +72,8 @@ def _is_oracle(method: str) -> bool:
 
 def _mean(design: Design, sample: StageScores, metric: str) -> float:
     """With failures scored as unprocessed, so that failing cannot win."""
-    return float(pd.Series(sample.penalised[:, design.metrics.index(metric)]).mean())
+    column = design.metrics.index(metric)
+    return float(weighted_mean(sample.penalised[:, column], sample.weights[:, column]))
 
 
 def _verdict(test: Any, sign: float) -> str:
@@ -82,27 +85,51 @@ def _verdict(test: Any, sign: float) -> str:
     return f"{real} ({'; '.join(filter(None, [interval, test.flags]))})"
 
 
-def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
-    measure = design.measures[metric]
-    better = -1 if measure.higher_is_better is False else 1
+def _by_scene(design: Design, metric: str) -> dict[str, list[StageScores]]:
+    """The last stages that have this score."""
     scenes: dict[str, list[StageScores]] = {}
     for sample in design.samples:
         if sample.final and not np.isnan(_mean(design, sample, metric)):
-            scenes.setdefault(levels_text({k: sample.levels[k] for k in design.scene_factors}), []).append(
-                sample
+            scene = levels_text({name: sample.levels[name] for name in design.scene_factors})
+            scenes.setdefault(scene, []).append(sample)
+    return scenes
+
+
+def _floors(design: Design) -> Iterator[str]:
+    """An error rate means little without that of the references."""
+    for name, measure in design.measures.items():
+        if (floor := f"{measure.floor}{name.removeprefix(plain_name(name))}") not in design.measures:
+            continue
+        judge = ", ".join(design.table[f"{name}_model"].dropna().unique())
+        for scene, samples in list(_by_scene(design, name).items())[:MOST_OF_A_KIND]:
+            means = sorted((_mean(design, s, name), _who(design, s)) for s in samples)
+            ranking = ", ".join(f"{who} {amount(mean, measure)}" for mean, who in means[:MOST_OF_A_KIND])
+            lowest = _mean(design, max(samples, key=lambda sample: len(sample.mixtures)), floor)
+            where = f"With {scene}, " if scene else ""
+            yield (
+                f"{where}{measure.label}, best first: {ranking}. The floor, that "
+                f"of the clean references, is {amount(lowest, measure)}. The recogniser is {judge}."
             )
+
+
+def _who(design: Design, sample: StageScores) -> str:
+    options = levels_text(sample.levels, without=design.scene_factors)
+    return f"{sample.method} ({options})" if options else sample.method
+
+
+def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
+    measure = design.measures[metric]
+    better = -1 if measure.higher_is_better is False else 1
     between = {frozenset((test.cell_a, test.cell_b)): test for test in tests.itertuples()}
     sentences = []
-    for scene, samples in scenes.items():
+    for scene, samples in _by_scene(design, metric).items():
         blind = [sample for sample in samples if not _is_oracle(sample.method)]
         ranked = blind if len({sample.method for sample in blind}) > 1 else samples
         best, *rest = sorted(ranked, key=lambda sample: -better * _mean(design, sample, metric))
         rivals = ((s, between.get(frozenset((best.cell, s.cell)))) for s in rest)
         if rival := next(((s, test) for s, test in rivals if test), None):
             second, test = rival
-            options = levels_text(best.levels, without=design.scene_factors)
             where = f"With {scene}, " if scene else ""
-            who = f"{best.method} ({options})" if options else best.method
             among = " of the blind methods" if len(ranked) < len(samples) else ""
             score, lead = (amount(x, measure) for x in (_mean(design, best, metric), abs(test.difference)))
             place, gap = (
@@ -111,7 +138,7 @@ def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
                 else ("best", f"It leads {second.method} by {lead}")
             )
             sentences.append(
-                f"{where}{who} has the {place} {measure.label}{among}, {score}. "
+                f"{where}{_who(design, best)} has the {place} {measure.label}{among}, {score}. "
                 f"{gap}, {_verdict(test, np.sign(test.difference))}."
             )
     yield from sentences[:MOST_OF_A_KIND]

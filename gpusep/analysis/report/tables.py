@@ -25,7 +25,7 @@ def report_tables(
             "means",
             "Means",
             "Failed mixtures and missing outputs are not in the means, and are counted beside them. "
-            "The CSV file adds 95% intervals.",
+            "The CSV file adds 95% intervals. " + " ".join(design.cautions()),
             means,
             summarise(design),
         ),

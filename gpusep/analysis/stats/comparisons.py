@@ -100,8 +100,7 @@ def _grouped(samples: list[StageScores], key: Callable[[StageScores], Any]) -> l
 def _compared(pair: Pair, design: Design, columns: list[int]) -> Iterator[dict[str, Any]]:
     a, b = pair.a, pair.b
     (x, y), groups = aligned([a, b], columns)
-    both = np.isfinite(x + y)
-    x, y = np.where(both, x, np.nan), np.where(both, y, np.nan)
+    both = np.isfinite(x)
     found, anova = estimate_mean(y - x, groups), one_way_anova(x, y)
     scored = np.isfinite(np.vstack([a.penalised, b.penalised])[:, columns]).sum(0)
     margin, p = found.margin, found.p

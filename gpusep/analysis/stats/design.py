@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpusep.analysis.stats.pooling import terms, weighted_mean
 from gpusep.errors import InputError, unknown
 from gpusep.store.columns import SCENE_OPTIONS, SILENT_OUTPUT, STAND_IN, Roles
 
@@ -29,6 +30,7 @@ class StageScores:
     mixtures: np.ndarray
     scores: np.ndarray  # (mixture, metric), of the outputs that exist
     penalised: np.ndarray  # the same, with failed and missing outputs scored as unprocessed
+    weights: np.ndarray  # the same: 1, or the words of a score that is pooled over them
     groups: dict[str, np.ndarray]  # the codes of its talkers and layouts, (mixture, source)
     failed: int  # mixtures
     missing: int  # outputs
@@ -38,6 +40,10 @@ class StageScores:
     @property
     def name(self) -> str:
         return self.method if self.stage == "output" else f"{self.method} ({self.stage})"
+
+    def terms(self, columns: list[int]) -> np.ndarray:
+        """Of its scores, for ``estimate_mean``."""
+        return terms(self.scores[:, columns], self.weights[:, columns])
 
     @cached_property
     def has_one_layout(self) -> bool:
@@ -75,6 +81,10 @@ class Design:
                 raise unknown("metric", name, self.metrics)
         return [self.metrics.index(name) for name in names]
 
+    def cautions(self) -> list[str]:
+        """What a reader must know of its scores."""
+        return list(dict.fromkeys(measure.caution for measure in self.measures.values() if measure.caution))
+
     def _levels(self, options: dict[str, Any]) -> dict[str, Any]:
         """A cell's level of each factor that applies to its method, and has an effect there."""
         factors = (*self.scene_factors, *self.method_factors[options["method"]])
@@ -105,7 +115,12 @@ class Design:
         missing = error.eq(SILENT_OUTPUT).fillna(False).to_numpy(bool)
         # A score with no error beside it was not asked for on that mixture.
         was_tried = error.notna().to_numpy() if "error" in table else np.ones(len(table), bool)
-        scores[np.isinf(scores) | failed[:, None]] = np.nan
+        counts_failures = np.array([measure.counts_failures for measure in self.measures.values()], bool)
+        scores[np.isinf(scores) | (failed[:, None] & ~counts_failures)] = np.nan
+        weights, is_pooled = np.ones_like(scores), np.zeros(len(self.metrics), bool)
+        for k, (name, measure) in enumerate(self.measures.items()):
+            if (column := f"{name}_{measure.pooled_over}") in table:
+                weights[:, k], is_pooled[k] = table[column].to_numpy(float, na_value=0), True
         stand_ins = table.reindex(columns=[STAND_IN + name for name in self.metrics])
         penalised = np.where(np.isnan(scores), stand_ins.to_numpy(float, na_value=np.nan), scores)
         codes = {name: _codes(table, name, within) for name, within in NAMED_WITHIN.items() if name in table}
@@ -123,7 +138,7 @@ class Design:
             if (place >= 0).sum() < len(rows):
                 raise InputError(f"cell {cell} holds a mixture twice in stage {stage}")
             there, method = place >= 0, described[cell]["method"]
-            scored = np.isfinite(scores[rows])
+            scored, of_sources = np.isfinite(scores[rows]), weights[place] * there[..., None]
             samples.append(
                 StageScores(
                     cell,
@@ -132,8 +147,9 @@ class Design:
                     bool(final[rows[0]]),
                     self._levels(described[cell]),
                     mixtures,
-                    _mean_of_sources(scores[place], there),
-                    _mean_of_sources(penalised[place], there),
+                    weighted_mean(scores[place], of_sources, axis=1),
+                    weighted_mean(penalised[place], of_sources, axis=1),
+                    np.where(is_pooled, (of_sources * np.isfinite(scores[place])).sum(1), 1),
                     {k: np.where(there, values[place], -1) for k, values in codes.items()},
                     int((failed[place] & there).any(1).sum()),
                     int(missing[rows].sum()),
@@ -152,14 +168,18 @@ def design_of(table: "pd.DataFrame | Design") -> Design:
 
 
 def aligned(samples: Sequence[StageScores], columns: list[int]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Penalised scores ``(sample, mixture, metric)`` of the mixtures that all have, and their groups."""
+    """The terms ``(sample, mixture, metric)`` of the penalised scores that all have, and their groups."""
     common = reduce(np.intersect1d, (sample.mixtures for sample in samples))
     rows = [(sample, np.searchsorted(sample.mixtures, common)) for sample in samples]
     groups = []
     for kind in samples[0].groups:
         distinct = {codes.tobytes(): codes for codes in (s.groups[kind][at] for s, at in rows)}
         groups.append(np.hstack(list(distinct.values())))
-    return np.array([sample.penalised[at][:, columns] for sample, at in rows]), groups
+    scores = np.array([sample.penalised[at][:, columns] for sample, at in rows])
+    scores[:, np.isnan(scores).any(0)] = np.nan
+    return np.array(
+        [terms(x, s.weights[at][:, columns]) for x, (s, at) in zip(scores, rows, strict=True)]
+    ), groups
 
 
 def _codes(table: pd.DataFrame, name: str, within: str) -> np.ndarray:
@@ -168,9 +188,3 @@ def _codes(table: pd.DataFrame, name: str, within: str) -> np.ndarray:
     if within not in table or table[within].nunique() < 2:
         return codes
     return np.where(codes < 0, -1, codes + len(names) * (1 + pd.factorize(table[within])[0]))
-
-
-def _mean_of_sources(values: np.ndarray, there: np.ndarray) -> np.ndarray:
-    counted = np.isfinite(values) & there[..., None]
-    with np.errstate(invalid="ignore"):
-        return np.where(counted, values, 0).sum(1) / counted.sum(1)

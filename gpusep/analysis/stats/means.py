@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpusep.analysis.labels import level_text
 from gpusep.analysis.stats.design import Design, StageScores, design_of
+from gpusep.analysis.stats.pooling import weighted_mean
 
 PRINTED_ROWS = 120
 
@@ -15,14 +16,15 @@ def summarise(table: pd.DataFrame | Design, metrics: str | Sequence[str] | None 
     """One row for each cell, stage and metric: the mean over mixtures and its 95% interval.
 
     The interval allows for mixtures sharing talkers and layouts. ``failed`` mixtures, ``missing``
-    outputs and otherwise ``unscored`` outputs are not in the mean, and are counted beside it.
+    outputs and otherwise ``unscored`` outputs are not in the mean, and are counted beside it. WER
+    is pooled over words, and counts a failed or missing output as all deletions.
     """
     from gpusep.analysis.stats.clustered import estimate_mean  # keeps SciPy out of a run's start-up
 
     design, rows = design_of(table), []
     columns = design.columns_of(metrics)
     for sample in design.samples:
-        found = estimate_mean(sample.scores[:, columns], list(sample.groups.values()))
+        found = estimate_mean(sample.terms(columns), list(sample.groups.values()))
         for column, n, mean, margin in zip(columns, found.n, found.mean, found.margin, strict=True):
             if n or sample.failed or sample.missing:
                 rows.append(
@@ -47,8 +49,7 @@ def wide_means(table: pd.DataFrame | Design) -> pd.DataFrame:
     """One row for each cell and stage, with a column for each metric."""
     design, rows = design_of(table), []
     for sample in design.samples:
-        counts = np.isfinite(sample.scores).sum(0)
-        means = np.nansum(sample.scores, 0) / np.where(counts, counts, np.nan)
+        means = weighted_mean(sample.scores, sample.weights)
         levels = {
             name: level_text(sample.levels[name]) if name in sample.levels else "" for name in design.factors
         }
@@ -79,7 +80,8 @@ def printed_means(table: pd.DataFrame | Design) -> str:
         if 0 < count < len(sample.mixtures) - sample.failed - sample.missing - unscored
     )
     names = ", ".join(dict.fromkeys(partly))
-    return f"{text}\nOnly some of these mixtures were scored by {names}." if names else text
+    notes = [f"Only some of these mixtures were scored by {names}."] * bool(names)
+    return "\n".join([text, *notes, *design.cautions()])
 
 
 def _described(design: Design, sample: StageScores) -> dict[str, object]:

@@ -87,6 +87,9 @@ class Pool:
         """A name for this speech that does not depend on where it lies."""
         return digest([(t, file.name, sampled_digest(file)) for file, t in sorted(self.talker_of.items())])
 
+    def texts(self) -> dict[Path, Transcript | None]:
+        return {file: self.transcripts.of(file) for files in self.files.values() for file in files}
+
     def excerpts(self, draws: Draws, sources: int, length: int, rate: int, after: int = 0) -> list[Excerpt]:
         """Of a mixture's talkers, or of those who come ``after`` so many of them."""
         chosen = enumerate(self._in_turn(draws)[after : after + sources], after)

@@ -1,0 +1,29 @@
+"""Separators in the form that SpeechBrain (Ravanelli et al., 2021) publishes, such as SepFormer."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from gpusep.io.models import Model
+from gpusep.methods.pretrained.base import Network, Pretrained
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechBrain(Pretrained):
+    name = "speechbrain"
+    main_file = "hyperparams.yaml"
+
+    @staticmethod
+    def read(model: Model) -> Network:
+        from speechbrain.inference.separation import SepformerSeparation
+        from speechbrain.utils.fetching import FetchConfig
+
+        module = SepformerSeparation.from_hparams(
+            model.name, fetch_config=FetchConfig(revision=model.commit), run_opts={"device": "cpu"}
+        )
+
+        def separate(x: Tensor) -> Tensor:
+            module.device = x.device  # where it sends its input
+            return module.separate_batch(x[:, 0]).mT
+
+        return Network(module, separate, module.hparams.sample_rate)

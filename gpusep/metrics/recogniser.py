@@ -1,0 +1,87 @@
+"""A speech recogniser of transformers: one like Whisper, which decodes greedily, or one with a CTC head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpusep.errors import InputError
+from gpusep.io.models import Model, loading
+from gpusep.runtime.chunks import CACHE_BYTES, room_on
+
+SECONDS_AT_ONCE, CLIPS_AT_ONCE = 60, 16  # on a CPU; a GPU takes more in proportion to its memory
+MOST_LOADED = 4
+
+
+class Recogniser:
+    def __init__(self, model: Model) -> None:
+        from transformers import AutoConfig, AutoModelForCTC, AutoModelForSpeechSeq2Seq, AutoProcessor
+
+        where: dict[str, Any] = {"revision": model.commit, "trust_remote_code": False}
+        self.name = model.name
+        self.decodes = AutoConfig.from_pretrained(model.name, **where).is_encoder_decoder
+        kind: Any = AutoModelForSpeechSeq2Seq if self.decodes else AutoModelForCTC
+        self.network, found = kind.from_pretrained(
+            model.name, dtype=torch.float32, output_loading_info=True, **where
+        )
+        if untrained := [key for key in found["missing_keys"] if "masked_spec_embed" not in key]:
+            raise InputError(f"{model.name} is no recogniser: it has no weights for {min(untrained)}")
+        self.processor = AutoProcessor.from_pretrained(model.name, **where)
+        self.sample_rate: int = self.processor.feature_extractor.sampling_rate
+
+    def prompt(self, language: str) -> dict[str, str]:
+        """Left to guess the language, Whisper takes a poor signal for another one."""
+        known = getattr(self.network.generation_config, "lang_to_id", None) if self.decodes else None
+        if not (known and self.network.generation_config.is_multilingual):
+            return {}
+        if f"<|{language}|>" not in known:
+            raise InputError(f"{self.name} knows no metric.language={language}: give a code such as en or de")
+        return {"language": language, "task": "transcribe"}
+
+    def __call__(self, signals: np.ndarray, language: str, device: torch.device) -> list[str]:
+        """``signals`` ``(clip, sample)`` have one length, so no padding can change what is heard."""
+        size = (
+            CLIPS_AT_ONCE if self.decodes else max(1, SECONDS_AT_ONCE * self.sample_rate // signals.shape[1])
+        )
+        size *= min(8, room_on(device) // CACHE_BYTES)
+        self.network.to(device)
+        with _quietly(), torch.inference_mode():
+            parts = (self._texts(signals[k : k + size], language) for k in range(0, len(signals), size))
+            return [text.strip() for part in parts for text in part]
+
+    def _texts(self, signals: np.ndarray, language: str) -> list[str]:
+        extractor = self.processor.feature_extractor
+        is_long = signals.shape[1] > getattr(extractor, "n_samples", np.inf)  # than Whisper's 30 s
+        whole = {"truncation": False, "padding": "longest", "return_attention_mask": True} if is_long else {}
+        inputs = extractor(list(signals), sampling_rate=self.sample_rate, return_tensors="pt", **whole)
+        inputs = inputs.to(self.network.device)
+        if not self.decodes:
+            return self.processor.tokenizer.batch_decode(self.network(**inputs).logits.argmax(-1))
+        settings = self.prompt(language) | ({"return_timestamps": True} if is_long else {})
+        tokens = self.network.generate(**inputs, **settings, num_beams=1, do_sample=False)
+        return self.processor.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+
+
+@lru_cache(maxsize=MOST_LOADED)
+def recogniser_of(model: Model) -> Recogniser:
+    with loading(f"the recogniser {model.name}"), _quietly(), torch.random.fork_rng(devices=[]):
+        return Recogniser(model)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """transformers gives advice at every call. The caller's own setting comes back afterwards."""
+    from transformers import logging
+
+    level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if has_bars:
+            logging.enable_progress_bar()

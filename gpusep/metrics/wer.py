@@ -1,0 +1,92 @@
+"""Word error rate: what a recogniser hears in an estimate, against what its talker said."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpusep.errors import require_extra
+from gpusep.io.models import Model, find_model
+from gpusep.metrics.declaration import Detail, Metric
+from gpusep.metrics.judges import judged
+from gpusep.metrics.recogniser import recogniser_of
+from gpusep.metrics.scorer import Match
+from gpusep.options import Options
+
+LONGEST_SECONDS = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recognition(Options):
+    group = "metric"
+
+    recogniser: str = "openai/whisper-small"
+    language: str = "en"
+
+
+@cache
+def normaliser(language: str) -> Callable[[str], str]:
+    """That of Whisper's paper (Radford et al., 2023), without its table of British spellings."""
+    from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
+
+    return EnglishTextNormalizer({}) if language == "en" else BasicTextNormalizer()
+
+
+def error_rate(transcript: str, hypothesis: str, language: str) -> float:
+    """Substitutions, deletions and insertions, as a percentage of the words that were said."""
+    import jiwer
+
+    said, heard = (" ".join(normaliser(language)(text).split()) for text in (transcript, hypothesis))
+    return 100 * jiwer.wer(said, heard) if said else torch.nan
+
+
+def _model(recogniser: str, language: str) -> Model:
+    model = find_model(recogniser, "config.json")
+    recogniser_of(model).prompt(language)
+    return model
+
+
+def _hypotheses(match: Match, of: str, recogniser: str, language: str) -> list[str]:
+    signals, listener = getattr(match, of), recogniser_of(model := _model(recogniser, language))
+    listen = partial(listener, language=language, device=signals.device)
+    return [
+        text or "" for text in judged(listen, (model, language), listener.sample_rate, signals, match.truth)
+    ]
+
+
+def _rates(match: Match, of: str, recogniser: str, language: str) -> Tensor:
+    pairs = zip(match.truth.transcripts, _hypotheses(match, of, recogniser, language), strict=True)
+    rates = [error_rate(said, heard, language) for said, heard in pairs]
+    return match.order.new_tensor(rates, dtype=torch.float64).view(match.order.shape)
+
+
+def _details(match: Match, of: str, recogniser: str, language: str) -> dict[Detail, list[Any]]:
+    words = [len(normaliser(language)(text).split()) for text in match.truth.transcripts]
+    return {"words": words, "hypothesis": _hypotheses(match, of, recogniser, language)}
+
+
+def _declared(name: str, label: str, of: str, **rest: Any) -> Metric:
+    return Metric(
+        name,
+        label,
+        unit="%",
+        format=".1f",
+        pooled_over="words",
+        counts_failures=True,
+        options=Recognition(),
+        needs=("reference", "transcript"),
+        longest_seconds=LONGEST_SECONDS,
+        compute=partial(_rates, of=of),
+        details=partial(_details, of=of),
+        model=_model,
+        require=partial(require_extra, "wer", f"the metric {name}", "transformers", "jiwer"),
+        why_missing="its transcript has no words",
+        **rest,
+    )
+
+
+WER = _declared("wer", "WER", "estimate", higher_is_better=False, rank=8, plot_rank=1, floor="wer_clean")
+WER_CLEAN = _declared("wer_clean", "clean references' WER", "reference", rank=900)
