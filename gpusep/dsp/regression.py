@@ -19,7 +19,7 @@ def lagged(X: Tensor, lags: range) -> Tensor:
 
     The last lag comes first, and a negative one is early.
     """
-    padded = pad(X, (lags[-1], max(0, -lags[0])))
+    padded = pad(X, (lags.stop - 1, max(0, -lags.start)))
     return padded.unfold(-1, X.shape[-1], 1).transpose(1, 2)[:, : len(lags)]
 
 

@@ -39,6 +39,7 @@ def after(method, beamformer, **options):
         ("gev", {"normalisation": "least_squares"}),
         ("gev", {"normalisation": "ban"}),
         ("wpd", {"taps": 3, "delay": 2}),
+        ("wpd", {"taps": 0, "delay": 2}),
     ],
 )
 def test_each_output_is_the_papers_at_its_own_microphone(name, options):
