@@ -53,6 +53,8 @@ def count_talkers(x: Tensor, sample_rate: int, channels: tuple[int, ...]) -> int
 
 
 def _count(x: Tensor, classes: int) -> int:
+    # A channel for each class will do. With many more, the few long frames make all talkers look alike.
+    x = _most_distinct(x, classes)
     length, X = x.shape[-1], _speech_band(SHORT, x)
     size = power_of_two(min(LONG_SECONDS, length / RATE / FEWEST_LONG_FRAMES), RATE)
     long = Stft(size, size, size // 2)
@@ -77,6 +79,17 @@ def _count(x: Tensor, classes: int) -> int:
         masks = masks[:, torch.arange(count) != merged]
         masks = _clustered(directions, weight, masks, _activity(masks, weight), ITERATIONS)
     return count
+
+
+def _most_distinct(x: Tensor, count: int) -> Tensor:
+    """So many channels, each the one that those before it explain least: a talker's own is among them."""
+    if len(x) <= count:
+        return x
+    unexplained, chosen = x.double() @ x.double().T, []
+    for _ in range(count):
+        chosen.append(best := int(unexplained.diagonal().argmax()))
+        unexplained = unexplained - unexplained[best].outer(unexplained[best]) / unexplained[best, best]
+    return x[sorted(chosen)]
 
 
 def _excerpts(x: Tensor, sample_rate: int) -> Tensor:

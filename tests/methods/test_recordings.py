@@ -52,6 +52,16 @@ def test_talkers_are_counted_in_reverberation_and_noise(talkers, mics):
     assert counts.count(talkers) >= 3
 
 
+def test_sixteen_microphones_do_not_make_one_talker_of_a_short_clip():
+    assert [count(x) for x in mixtures(SmsWsj(mics=16, duration=4), 2).mixture] == [2, 2]
+
+
+def test_among_many_channels_a_talkers_own_is_heard():
+    gains = torch.full((3, 8, 1), 0.03)
+    gains[[0, 1, 2], [3, 6, 7]] = 1
+    assert count((array(3, mics=8) * gains).sum(0)) == 3
+
+
 def test_the_count_holds_at_any_rate_level_and_offset():
     x = mixtures(SmsWsj(sample_rate=44_100, rt60=0.25, use_mics=(0, 2, 4)), 1).mixture[0]
     assert count(x, 44_100) == count(1e-20 * (x.double() + 1), 44_100) == 2
