@@ -20,7 +20,7 @@ from gpusep.methods.iva.start import iva_start
 from gpusep.methods.spatial_models.ar_fastmnmf import ArFastMnmf
 from gpusep.methods.spatial_models.fastmnmf import FastMnmf
 from gpusep.methods.spectral import WantedOutputs
-from gpusep.scenes.kinds import Room, SmsWsj
+from gpusep.scenes.kinds import Anechoic, Room, SmsWsj
 from tests.material import agreement_db, mixtures
 from tests.oracles import arrays as oracle
 
@@ -172,6 +172,14 @@ def test_online_auxiva_outlasts_its_memory_and_a_long_silence():
 def test_predicting_the_reverberation_brings_talkers_nearer_to_their_early_parts(joint, plain):
     batch = room(2, "early", mics=3, rt60=0.5, duration=8)
     assert sdr(batch, joint, iterations=20) > sdr(batch, plain, iterations=20) + 2
+
+
+@either_update
+@pytest.mark.parametrize("method", ["overiva", "ilrma_t"])
+def test_spare_microphones_that_hear_nothing_new_cancel_no_talker(method, update):
+    batch = mixtures(Anechoic(sample_rate=RATE, mics=4, spacing=0.1, duration=3), 1)
+    options = {"update": update, "iterations": 20}
+    assert sdr(batch, method, **options) > sdr(batch, method, spare_floor=0, **options) + 5
 
 
 def test_ilrma_t_is_as_good_as_torchiva():

@@ -8,24 +8,24 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from gpusep.bss.source_models import Nmf, unit_weight
-from gpusep.bss.whitening import Whitened
 from gpusep.dsp.outer import BinProducts, covariance
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.iva.ilrma import Ilrma, ilrma
 from gpusep.methods.iva.prediction import Prediction
+from gpusep.methods.iva.spare_microphones import SpareMicrophones
 from gpusep.methods.iva.start import iva_start
 from gpusep.methods.spectral import Separated, WantedOutputs
 
 
 @dataclass(frozen=True, kw_only=True)
-class IlrmaT(Prediction, Ilrma):
+class IlrmaT(SpareMicrophones, Prediction, Ilrma):
     name = "ilrma_t"
-    version = 1
+    version = 2
     footprint = Footprint(copies=2)
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         N = wanted.sources
-        white = Whitened.of(X, X.shape[1], by_strength=X.shape[1] > N)
+        white = self.whitened(X, N)
         dry, W, model = white.Z, iva_start(white, N), Nmf.start(X, N, self.bases)
         for iterations in self.turns(self.iterations):
             C = covariance(dry)

@@ -10,16 +10,17 @@ from torch import Tensor
 
 from gpusep.bss.source_models import Contrast
 from gpusep.bss.updates import Update
-from gpusep.bss.whitening import Whitened
 from gpusep.methods.iva.auxiva import auxiva
+from gpusep.methods.iva.spare_microphones import SpareMicrophones
 from gpusep.methods.iva.start import iva_start
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import Iterations
 
 
 @dataclass(frozen=True, kw_only=True)
-class OverIva(SpectralMethod):
+class OverIva(SpareMicrophones, SpectralMethod):
     name = "overiva"
+    version = 2
     bytes_per_unit = 8
 
     contrast: Contrast = "gauss"
@@ -27,6 +28,6 @@ class OverIva(SpectralMethod):
     update: Update = "ip"
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
-        white = Whitened.of(X, X.shape[1], by_strength=wanted.sources < X.shape[1])
+        white = self.whitened(X, wanted.sources)
         W = auxiva(white.Z, iva_start(white, wanted.sources), self.contrast, self.iterations, self.update)
         return Separated(white.outputs(W, wanted.mics))
