@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,12 +74,10 @@ def separate(
         s = as_tensor("images", images, "channel", MAX_CHANNELS).to(x.device)
         if s.ndim != x.ndim + 1 or (*s.shape[:-3], *s.shape[-2:]) != x.shape:
             raise InputError(f"images {tuple(s.shape)} do not fit the mixture {tuple(x.shape)}")
+        if sources not in (None, "auto", s.shape[-3]):
+            raise InputError(f"sources={sources!r}, but images holds {s.shape[-3]}")
         sources, truth = s.shape[-3], [s.reshape(-1, *s.shape[-3:])]
-    positions = None if mic_positions is None else torch.as_tensor(mic_positions).float().to(x.device)
-    if positions is not None and positions.shape != (channels, 3):
-        raise InputError(
-            f"mic_positions must be (channel, 3) = ({channels}, 3), got {tuple(positions.shape)}"
-        )
+    positions = None if mic_positions is None else _positions(mic_positions, channels).to(x.device)
     request = prepared(kind, options, sample_rate, channels, sources, length, positions is not None)
 
     with computing(), reusing_memory(x.numel()):
@@ -90,7 +90,9 @@ def separate(
             signals = (s if len(groups) == 1 else s[items] for s in (flat, offset, *truth))
             parts.append(in_parts(run, *signals))
         y, mics = _joined(parts, list(groups.values()), request.outputs)
-    for complaint in complaints:
+    if lost := int((flat.any((1, 2)) & ~y.any((1, 2))).sum()):
+        complaints.append(f"{lost} mixture(s) are not silent, but {kind.name} gave only silence")
+    for complaint in (*complaints, *request.pipeline.without_effect(options, request.setup)):
         warnings.warn(complaint, RuntimeWarning, stacklevel=2)
     if kind.counts_sources and sources in (None, "auto"):
         y = y[:, : max(1, int(y.any(-1).sum(-1).max()))]
@@ -118,6 +120,14 @@ def prepared(
             f"{channels} channels of {length:,} samples are past the limit of {MAX_SAMPLES:,} in all"
         )
     return request
+
+
+def _positions(given: Any, channels: int) -> Tensor:
+    with suppress(TypeError, ValueError):
+        positions = given.float() if isinstance(given, Tensor) else torch.tensor(np.array(given, np.float32))
+        if positions.shape == (channels, 3) and positions.isfinite().all():
+            return positions
+    raise InputError(f"mic_positions must be finite numbers, (channel, 3) = ({channels}, 3)")
 
 
 def _piece(pipeline: Pipeline, setup: RecordingSetup, length: int) -> int:

@@ -1,8 +1,9 @@
 """``score``: tensors or NumPy arrays in, the same kind out."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from gpusep.dsp.alignment import advanced, common_span, describe_delays, find_delays, is_remainder
 from gpusep.errors import InputError, unknown
-from gpusep.io.arrays import Signal, as_tensor, like
+from gpusep.io.arrays import Signal, as_tensor, full_scale, like
 from gpusep.metrics.declaration import Metric
 from gpusep.metrics.matching import order_by_si_sdr
 from gpusep.metrics.registry import metric_options, option_need
@@ -73,12 +74,7 @@ def score(
         which a perfect estimate gets. A score that does not exist is NaN, with a warning.
     """
     rate, chosen = checked("sample_rate", sample_rate, SampleRate), _chosen(metrics, options)
-    given = {"reference": reference, "mixture": mixture, "transcript": transcripts, "facts": None}
-    for need in (need for need, value in given.items() if value is None):
-        if needy := [name for name, metric in chosen.items() if need in metric.needs]:
-            raise InputError(f"{', '.join(needy)} cannot be scored without {WITHOUT[need]}")
-    if align and reference is None:
-        raise InputError(f"no delay can be found without {WITHOUT['reference']}")
+    _check_needs(chosen, align, reference=reference, mixture=mixture, transcript=transcripts, facts=None)
     is_a_loss = torch.is_grad_enabled() and getattr(estimate, "requires_grad", False)
     is_a_loss &= any(metric.is_differentiable for metric in chosen.values())
 
@@ -87,62 +83,104 @@ def score(
     signals = {"reference": s, "estimate": y.to(s.device)}
     if mixture is not None:
         mixture = mixture if isinstance(mixture, Tensor) else np.atleast_1d(mixture)
-        signals["mixture"] = (
-            as_tensor("mixture", mixture[..., None, :], "channel", 1).unsqueeze(-2).to(s.device)
+        signals["mixture"] = as_tensor("mixture", mixture[..., None, :], "channel", 1)[..., None, :].to(
+            s.device
         )
     flat = [x.reshape(-1, *x.shape[-3:]) for x in _of_one_length(signals, rate, align)]
+    shape, texts = s.shape[:-2], _texts(transcripts, s.shape[:-2])
     for metric in chosen.values():
         metric.check_length(s.shape[-1] / rate)
         metric.loaded_model()
-    texts = _texts(transcripts, s.shape[:-2])
-    complaints: dict[str, None] = {}
-    beside: dict[str, list[Any]] = defaultdict(list)
 
-    def of_part(items: Tensor, s: Tensor, y: Tensor, x: Tensor | None = None) -> tuple[Tensor, ...]:
-        heard = y if x is None else torch.cat([y, x.expand_as(y[:, :1])], 1)  # a late one inflates gains
+    scoring = _Scoring(chosen, rate, texts, full_scale(estimate), reference is not None, align, details)
+    with computing(with_gradients=is_a_loss), reusing_memory(s.numel()):
+        found, *values = in_parts(scoring.of_part, flat[0], torch.arange(len(texts)), *flat[1:])
+    for complaint in scoring.complaints():
+        warnings.warn(complaint, RuntimeWarning, stacklevel=2)
+    named = dict(zip(chosen, values, strict=True)) | ({"order": found} if order else {})
+    kind = estimate if reference is None or is_a_loss else reference
+    scores = {name: like(kind, value.view(shape)) for name, value in named.items()}
+    return scores | {name: np.reshape(values, shape) for name, values in scoring.details.items()}
+
+
+@dataclass
+class _Scoring:
+    """One call of ``score``, and what its parts have found besides their scores."""
+
+    metrics: dict[str, Metric]
+    rate: int
+    texts: np.ndarray
+    full_scale: float
+    has_reference: bool
+    aligns: bool
+    keeps_details: bool
+    details: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    delays: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    raised: dict[str, None] = field(default_factory=dict)
+    nans: Counter[str] = field(default_factory=Counter)
+
+    def of_part(self, s: Tensor, items: Tensor, y: Tensor, x: Tensor | None = None) -> tuple[Tensor, ...]:
+        """The order and each score. Signals are ``(batch, source, channel, sample)``."""
+        heard = y if x is None else torch.cat([y, x.expand_as(y[:, :1])], 1)  # a late mixture inflates gains
         delays = heard.new_zeros(heard.shape[:2], dtype=torch.long)
-        if align or not (is_a_loss or reference is None):
-            delays = find_delays(s[:, :, 0].float(), heard[:, :, 0].detach().float(), rate)
-        if align:
+        if self.aligns or (self.has_reference and not y.requires_grad):
+            delays = find_delays(s[:, :, 0].float(), heard[:, :, 0].detach().float(), self.rate)
+        if self.aligns:
             span = common_span(delays, s.shape[-1]).unsqueeze(2)
             s, heard = s * span, advanced(heard, delays[..., None].expand(heard.shape[:3])) * span
-            y, x = heard[:, : y.shape[1]], None if x is None else heard[:, -1:]
-        facts = [{"transcript": text} for text in texts[items].ravel()]
-        truth = Truth(s, None if x is None else x[:, 0, :1].detach(), rate, facts, is_at_own_level=True)
-        match = Match(truth, y, order=_own_order(truth, y, chosen, has_reference=reference is not None))
-        scores = match.scores(list(chosen.values()))
-        for code, errors in match.raised.items():
-            complaints.update(dict.fromkeys(f"{code.name} raised {error}" for error in errors.values()))
-        for name, metric in chosen.items() if details else ():
-            for column, values in metric.detail_columns(match).items():
-                beside[name + column.removeprefix(metric.name)] += values
-        delays = torch.cat([delays.gather(1, match.order), delays[:, y.shape[1] :]], 1)  # not the spares'
-        no_reference = match.silent_reference & (reference is not None)
-        return (
-            delays,
-            match.order,
-            no_reference,
-            match.silent_estimate,
-            *(scores[m.name] for m in chosen.values()),
+            y, x = heard[:, : y.shape[1]], None if x is None else heard[:, -1:].detach()
+
+        facts = [{"transcript": text} for text in self.texts[items.numpy()].ravel()]
+        truth = Truth(s, None if x is None else x[:, :, 0], self.rate, facts, self.full_scale)
+        match = Match(truth, y, order=self._own_order(truth, y[:, :, 0]))
+        scores = match.scores(list(self.metrics.values()))
+        self.delays["estimate"] += delays.gather(1, match.order).ravel().tolist()  # not the spares'
+        self.delays["mixture"] += delays[:, y.shape[1] :].ravel().tolist()
+        self._note(match, scores)
+        return match.order, *(scores[metric.name] for metric in self.metrics.values())
+
+    def complaints(self) -> Iterator[str]:
+        for what, delays in self.delays.items():
+            if any(delays):
+                yield describe_delays(delays, self.aligns, "align=True or --align", what)
+        yield from self.raised
+        yield from (
+            f"{count} source(s) score NaN, because {why}" for why, count in self.nans.items() if count
         )
 
-    with computing(with_gradients=is_a_loss), reusing_memory(s.numel()):
-        delays, found, no_reference, no_estimate, *values = in_parts(
-            lambda s, items, *rest: of_part(items.numpy(), s, *rest),
-            flat[0],
-            torch.arange(len(texts)),
-            *flat[1:],
+    def _own_order(self, truth: Truth, y: Tensor) -> Tensor | None:
+        """Where it is not BSS Eval's."""
+        if not self.has_reference:
+            return torch.arange(y.shape[1], device=y.device).expand(y.shape[:2])
+        if self.metrics and self.metrics.keys() <= {SI_SDR.name, SI_SDR_GAIN.name}:
+            return order_by_si_sdr(truth, y, [0] * y.shape[1])
+        return None
+
+    def _note(self, match: Match, scores: dict[str, Tensor]) -> None:
+        for code, errors in match.raised.items():
+            self.raised |= dict.fromkeys(f"{code.name} raised {error}" for error in errors.values())
+        missing = {
+            "the reference is silent": match.silent_reference & self.has_reference,
+            "the estimate is silent": match.silent_estimate
+            & any(not m.counts_failures for m in self.metrics.values()),
+        }
+        for name, metric in self.metrics.items():
+            missing[f"{name}: {metric.why_missing}"] = scores[metric.name].isnan() & ~match.is_silent_for(
+                metric
+            )
+            for column, values in metric.detail_columns(match).items() if self.keeps_details else ():
+                self.details[name + column.removeprefix(metric.name)] += values
+        self.nans.update(
+            dict(zip(missing, torch.stack([*missing.values()]).sum((1, 2)).tolist(), strict=True))
         )
-    for what, some in zip(("estimate", "mixture"), delays.split(s.shape[-3], 1), strict=False):
-        if some.any():
-            complaints[describe_delays(some.ravel().tolist(), align, "align=True or --align", what)] = None
-    named = dict(zip(chosen, values, strict=True))
-    for complaint in (*complaints, *_why_nan(chosen, values, no_reference, no_estimate)):
-        warnings.warn(complaint, RuntimeWarning, stacklevel=2)
-    named |= {"order": found} if order else {}
-    kind, shape = estimate if reference is None else reference, s.shape[:-2]
-    scores = {name: like(estimate if is_a_loss else kind, value.view(shape)) for name, value in named.items()}
-    return scores | {name: np.reshape(values, shape) for name, values in beside.items()}
+
+
+def _check_needs(metrics: dict[str, Metric], aligns: bool, **given: Any) -> None:
+    for need in (need for need, value in given.items() if value is None):
+        if needy := [name for name, metric in metrics.items() if need in metric.needs]:
+            raise InputError(f"{', '.join(needy)} cannot be scored without {WITHOUT[need]}")
+    if aligns and given["reference"] is None:
+        raise InputError(f"no delay can be found without {WITHOUT['reference']}")
 
 
 def _chosen(metrics: Any, options: dict[str, Any]) -> dict[str, Metric]:
@@ -154,15 +192,6 @@ def _chosen(metrics: Any, options: dict[str, Any]) -> dict[str, Metric]:
         if not any(name in metric.options.names() for metric in plain):
             raise InputError(f"{name} has no effect: {option_need(name)}")
     return {m.name: m.having({k: v for k, v in options.items() if k in m.options.names()}) for m in plain}
-
-
-def _own_order(truth: Truth, y: Tensor, chosen: dict[str, Metric], has_reference: bool) -> Tensor | None:
-    """Where it is not BSS Eval's."""
-    if not has_reference:
-        return torch.arange(y.shape[1], device=y.device).expand(y.shape[:2])
-    if chosen and chosen.keys() <= {SI_SDR.name, SI_SDR_GAIN.name}:
-        return order_by_si_sdr(truth, y[:, :, 0], [0] * y.shape[1])
-    return None
 
 
 def _as_images(name: str, signal: Any, has_channels: bool, keeps_gradient: bool = False) -> Tensor:
@@ -211,12 +240,3 @@ def _of_one_length(signals: dict[str, Tensor], rate: int, may_be_late: bool) -> 
         each = ", ".join(f"{name} {samples}" for name, samples in lengths.items())
         warnings.warn(f"lengths differ ({each}): all were cut to the shortest", RuntimeWarning, stacklevel=3)
     return [signal[..., : min(lengths.values())] for signal in signals.values()]
-
-
-def _why_nan(metrics: dict[str, Metric], values: list[Tensor], *silent: Tensor) -> list[str]:
-    no_reference, no_estimate, *nans = torch.stack([*silent, *map(Tensor.isnan, values)]).cpu()
-    unscored = no_estimate & any(not metric.counts_failures for metric in metrics.values())
-    missing = {"the reference is silent": no_reference, "the estimate is silent": unscored}
-    for (name, metric), is_nan in zip(metrics.items(), nans, strict=True):
-        missing[f"{name}: {metric.why_missing}"] = is_nan & ~(no_reference | unscored)
-    return [f"{int(at.sum())} source(s) score NaN, because {why}" for why, at in missing.items() if at.any()]

@@ -126,3 +126,32 @@ def test_help_does_not_wait_for_torch(words):
         ["torch", "pandas", "hydra"], f"from gpusep.cli.main import run_command; run_command({words})"
     )
     assert ended.returncode == 0 and "usage: gpusep" in ended.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"wpe_taps": 5}, "method.wpe_taps has no effect: it needs method.wpe=true"),
+        ({"beamformer": "mvdr", "beamformer_normalisation": "ban"}, "it needs method.beamformer=gev"),
+        ({"method": lambda x: 0 * x}, "gave only silence"),
+    ],
+)
+def test_separate_warns_of_what_came_to_nothing(options, words):
+    with pytest.warns(RuntimeWarning, match=words):
+        gpusep.separate(X, 8000, **{"method": "unprocessed"} | options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"method": "oracle_ibm", "images": np.stack([X, X]), "sources": 3}, "images holds 2"),
+        ({"method": lambda x: x * 1j}, "must return real"),
+        *(
+            ({"mic_positions": bad}, "finite numbers")
+            for bad in ("line", [[0, 0, 0], [1]], [[np.nan] * 3] * 2)
+        ),
+    ],
+)
+def test_separate_refuses_arguments_that_do_not_fit(arguments, words):
+    with pytest.raises(gpusep.InputError, match=words):
+        gpusep.separate(X, 8000, **arguments)

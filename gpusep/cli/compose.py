@@ -31,7 +31,9 @@ from gpusep.options import Options
 
 Choices = dict[str, list[Any]]  # the values of each key
 Spec = dict[str, Any]
-SWEEP = re.compile(r"[\w.+-]+(, *[\w.+-]+)+|(range|choice|interval|tag|int)\(.*\)|[\w.+, -]*\[[][\w.+, -]+")
+SWEEP = re.compile(
+    r"[\w.+-]+(,\s*[\w.+-]+)+|(range|choice|interval|tag|int)\(.*\)|[\w.+,\s-]*\[[][\w.+,\s-]+"
+)
 
 
 class Sweep:

@@ -43,6 +43,8 @@ def parse(override: str) -> tuple[str, list[Any]]:
     key = key.lstrip("+").strip()
     if not (equals and key and text) or text.endswith(","):
         raise InputError(f"expected key=value, with no spaces around = or commas, got {override!r}")
+    if not os.path.exists(text):  # noqa: PTH110 (any text)
+        text = text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
     if text[0] in "'\"" or "${" in text:
         return key, _by_hydra(key, text)
     # Réunion, data (1) and a[1] are errors in Hydra's grammar, and a,b is a sweep.

@@ -41,6 +41,8 @@ def named_files(cell: Cell) -> dict[str, Path]:
     separator = cell.method.separator
     if isinstance(separator, UserMethod):
         return {separator.key(name): path for name, path in separator.named_files().items()}
+    if (model := separator.pretrained()) and model.is_local:
+        return {"method.model": Path(model.name)}
     return {"method.path": separator.folder} if isinstance(separator, Estimates) else {}
 
 
@@ -48,6 +50,8 @@ def read_by_method(cell: Cell) -> dict[str, str]:
     """The digest of each file that it has read so far."""
     if isinstance(separator := cell.method.separator, Estimates):
         return {"method.path": separator.contents}
+    if (model := separator.pretrained()) and model.is_local:
+        return {"method.model": model.revision}
     code = method_code(cell)
     return code.files_read(named_files(cell)) if code else {}
 
@@ -133,7 +137,7 @@ def _method_part(cell: Cell) -> Part:
     versions = {name: str(version) for name, version in method.versions().items()}
     if isinstance(method.separator, Estimates):
         identity["method.path"] = spelling(method.separator.folder)
-    if model := method.separator.pretrained():
+    if (model := method.separator.pretrained()) and not model.is_local:  # a local one is among its files
         versions[f"model {model.name}"] = model.revision
     if code:
         versions["code"] = code.version
@@ -164,7 +168,7 @@ def _method_part(cell: Cell) -> Part:
 
 def _stored_metric(metric: Metric, asked_at: float) -> StoredMetric:
     code, model = watched(metric.code), metric.loaded_model()
-    versions = {plain_name(metric.name): str(metric.version)} | ({"model": str(model)} if model else {})
+    versions = {plain_name(metric.name): str(metric.version)} | ({"model": model.identity} if model else {})
     return StoredMetric(
         measure=metric.measure(),
         asked_at=asked_at,

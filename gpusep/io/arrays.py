@@ -46,5 +46,13 @@ def _centred(name: str, signal: Any) -> np.ndarray:
     return array - 2.0 ** (8 * array.itemsize - 1) if array.dtype.kind == "u" else array
 
 
+def full_scale(signal: Any) -> float:
+    """1, or for the integers that audio is stored in, the largest."""
+    while isinstance(signal, list | tuple):
+        signal = signal[0]
+    kind = str(getattr(signal, "dtype", "")).removeprefix("torch.").removeprefix("u")
+    return {"int8": 2.0**7, "int16": 2.0**15, "int32": 2.0**31}.get(kind, 1.0)
+
+
 def like(given: Signal, result: Tensor) -> Signal:
     return result if isinstance(given, Tensor) else result.cpu().numpy()

@@ -10,6 +10,7 @@ from pathlib import Path
 from gpusep.errors import InputError, one_line
 from gpusep.io.files import content_digest
 
+MOST_LOADED = 32  # of one kind, kept from batch to batch
 LONGEST_CAUSE = 300  # characters; a library may list every class that it knows
 
 
@@ -21,6 +22,11 @@ class Model:
 
     def __str__(self) -> str:
         return f"{self.name}@{self.revision}"
+
+    @property
+    def identity(self) -> str:
+        """The same wherever its files lie."""
+        return self.revision if self.is_local else str(self)
 
     @property
     def commit(self) -> str | None:

@@ -107,6 +107,21 @@ class Pipeline:
             self.beamforming.resolve(setup),
         )
 
+    def without_effect(self, given: Mapping[str, Any], setup: RecordingSetup) -> list[str]:
+        """A sentence for each of these options that is set and changes nothing."""
+        resolved, defaults = self.resolve(setup), self.defaults(type(self.separator))
+        unused = {
+            k: v
+            for step in resolved.around
+            for k, v in step.unused().items()
+            if k not in self.separator.names()
+        }
+        return [
+            f"method.{name} has no effect: it needs {need}"
+            for name, need in (unused | resolved.separator.unused()).items()
+            if name in given and given[name] != defaults[name]
+        ]
+
     def longest(self, setup: RecordingSetup, length: int, most: int = MAX_VALUES) -> int:
         """The samples that fit in ``most`` values, judged from a recording of ``length``."""
         held = self.separator.footprint.values(self.separator.stft(setup.sample_rate), setup, length)

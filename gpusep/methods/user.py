@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from gpusep.errors import InputError
 from gpusep.io.checkpoints import load_weights
-from gpusep.io.models import loading
+from gpusep.io.models import MOST_LOADED, loading
 from gpusep.io.usercode.code import UserCode, names_a_file, user_code
 from gpusep.methods.base import Method, Stage
 from gpusep.methods.footprint import Footprint
@@ -166,7 +166,7 @@ class UserMethod(Method):
             return target
         known = _accepted(target, known) if isinstance(target, type) else {}
         if (key := repr((self.arguments, known))) not in instances:
-            if len(instances) >= MOST_INSTANCES:
+            if len(instances) >= (MOST_INSTANCES if self._checkpoint is None else MOST_LOADED):
                 del instances[next(iter(instances))]
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
@@ -179,7 +179,7 @@ class UserMethod(Method):
         return instances[key]
 
     def _checked(self, output: Any, mixture: MixtureBatch, *batch: int) -> Tensor:
-        tensor = output if isinstance(output, Tensor) else torch.from_numpy(np.array(output, float))
+        tensor = output if isinstance(output, Tensor) else torch.from_numpy(np.array(output) * np.float64(1))
         shapes = [(*batch, outputs, mixture.length) for outputs in range(mixture.sources, MAX_SOURCES + 1)]
         if tensor.shape not in shapes or tensor.is_complex():
             raise InputError(

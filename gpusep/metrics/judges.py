@@ -25,7 +25,9 @@ def judged(
     from gpusep.io.audio import fitted, resample
 
     signals = signals.detach().flatten(0, -2)
-    if not truth.is_at_own_level:  # many networks give any gain, and a judge's verdict moves with it
+    if truth.full_scale:
+        signals = signals / truth.full_scale
+    else:  # many networks give any gain, and a judge's verdict moves with it
         signals = signals / peak(signals)
         signals = signals * (LEVEL * (signals.shape[-1] / energy(signals).clamp_min(1)).sqrt())[:, None]
     rows = signals.to("cpu", torch.float32).contiguous().numpy()

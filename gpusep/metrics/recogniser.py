@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from gpusep.errors import InputError
-from gpusep.io.models import Model, loading
+from gpusep.io.models import MOST_LOADED, Model, loading
 from gpusep.runtime.chunks import CACHE_BYTES, room_on
 
 SECONDS_AT_ONCE, CLIPS_AT_ONCE = 60, 16  # on a CPU; a GPU takes more in proportion to its memory
-MOST_LOADED = 4
 
 
 class Recogniser:
@@ -32,13 +31,10 @@ class Recogniser:
         self.processor = AutoProcessor.from_pretrained(model.name, **where)
         self.sample_rate: int = self.processor.feature_extractor.sampling_rate
 
-    def prompt(self, language: str) -> dict[str, str]:
+    def _prompt(self, language: str) -> dict[str, str]:
         """Left to guess the language, Whisper takes a poor signal for another one."""
-        known = getattr(self.network.generation_config, "lang_to_id", None) if self.decodes else None
-        if not (known and self.network.generation_config.is_multilingual):
+        if not (self.decodes and getattr(self.network.generation_config, "is_multilingual", False)):
             return {}
-        if f"<|{language}|>" not in known:
-            raise InputError(f"{self.name} knows no metric.language={language}: give a code such as en or de")
         return {"language": language, "task": "transcribe"}
 
     def __call__(self, signals: np.ndarray, language: str, device: torch.device) -> list[str]:
@@ -60,7 +56,7 @@ class Recogniser:
         inputs = inputs.to(self.network.device)
         if not self.decodes:
             return self.processor.tokenizer.batch_decode(self.network(**inputs).logits.argmax(-1))
-        settings = self.prompt(language) | ({"return_timestamps": True} if is_long else {})
+        settings = self._prompt(language) | ({"return_timestamps": True} if is_long else {})
         tokens = self.network.generate(**inputs, **settings, num_beams=1, do_sample=False)
         return self.processor.tokenizer.batch_decode(tokens, skip_special_tokens=True)
 

@@ -17,17 +17,17 @@ class Truth:
         mixture: Tensor | None,
         sample_rate: int,
         facts: Sequence[dict[str, Any]] = (),
-        is_at_own_level: bool = False,
+        full_scale: float | None = None,
     ) -> None:
         """
         Args:
             images: ``(batch, source, mic, sample)``.
             mixture: ``(batch, mic, sample)``, with its noise: the images do not add up to it.
             facts: Talker, transcript and so on, for each mixture and source in turn.
-            is_at_own_level: Whether the signals are as a user gave them. A study's level is arbitrary.
+            full_scale: Of signals that are as a user gave them. A study's level is arbitrary.
         """
         self.images, self.mixture, self.sample_rate = images, mixture, sample_rate
-        self.facts, self.is_at_own_level = facts, is_at_own_level
+        self.facts, self.full_scale = facts, full_scale
         self.judged: dict[Hashable, Any] = {}  # what each model made of each signal
         self._bss: dict[tuple[int, int], BssEval] = {}
         self._unprocessed: dict[tuple[int, int], Tensor] = {}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpusep.errors import require_extra
+from gpusep.errors import InputError, require_extra
 from gpusep.io.models import Model, find_model
 from gpusep.metrics.declaration import Detail, Metric
 from gpusep.metrics.judges import judged
@@ -44,8 +44,13 @@ def error_rate(transcript: str, hypothesis: str, language: str) -> float:
 
 
 def _model(recogniser: str, language: str) -> Model:
-    model = find_model(recogniser, "config.json")
-    recogniser_of(model).prompt(language)
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+    if language not in LANGUAGES:
+        raise InputError(
+            f"metric.language must be one of Whisper's codes, such as en or de, got {language!r}"
+        )
+    recogniser_of(model := find_model(recogniser, "config.json"))
     return model
 
 

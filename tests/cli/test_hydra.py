@@ -106,6 +106,13 @@ def test_an_experiment_may_spell_hydras_keys_as_they_are_typed(cli, cells):
     assert "n_jobs: 3" in cli(f"run {mine(text)} --cfg hydra").ok()
 
 
+def test_an_experiment_may_set_a_metrics_option_and_have_no_break_spaces(cells):
+    expected = cells("-m method=auxiva,ilrma metric.taps=64")
+    assert expected[0]["metric"] == {"taps": 64}
+    for taps in ("metric.taps: 64", "metric:\n  taps: 64"):
+        assert cells("-m", f"method: auxiva,\xa0ilrma\n{taps}") == expected
+
+
 def test_the_manuals_experiment_composes(cells):
     page = (Path(__file__).parents[2] / "docs/hydra.md").read_text()
     assert len(cells(experiment=page.split("```yaml")[1].split("```")[0])) == 2 * 3

@@ -15,6 +15,7 @@ import gpusep
 from gpusep.dsp.resample import resample
 from gpusep.io import audio
 from gpusep.methods.pretrained.base import Network, Pretrained
+from gpusep.methods.pretrained.speechbrain import QUIRKS
 from gpusep.methods.registry import method_classes
 from gpusep.testing import example_images
 from tests.material import agreement_db
@@ -38,8 +39,10 @@ pretrainer: !new:speechbrain.utils.parameter_transfer.Pretrainer
 
 def save_speechbrain(folder):
     """Returns the library's own way to run it."""
-    from hyperpyyaml import load_hyperpyyaml
-    from speechbrain.inference.separation import SepformerSeparation
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SB_DISABLE_QUIRKS", QUIRKS)
+        from hyperpyyaml import load_hyperpyyaml
+        from speechbrain.inference.separation import SepformerSeparation
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "hyperparams.yaml").write_text(SEPFORMER)
@@ -94,6 +97,8 @@ def test_a_sweep_stores_the_revision_and_renews_a_changed_model(method, sweep, c
     SAVERS[method](Path("net"))
     assert "6 computed" in sweep(line).ok()
     assert len(set(before["model_revision"]) & set(gpusep.load_results("out")["model_revision"])) == 1
+    Path("other").rename("moved")
+    assert " 0 computed" in sweep(line.replace("other", "moved")).ok()
 
     audio.write(Path("mono.wav"), X[:1].numpy(), 16_000)
     assert "mono_2.wav" in cli(f"separate mono.wav --method {method} --set model=net --out talkers").ok()
@@ -110,11 +115,12 @@ def test_models_are_found_by_their_names_in_the_hubs_cache(tmp_path):
         (repository / "refs").mkdir()
         (repository / "refs" / "main").write_text("1" * 40)
     program = (
-        "import gpusep\n"
+        "import gpusep, torch\n"
         "for m in ('speechbrain', 'asteroid'):\n"
         "    settings = {'method.model': f'someone/{m}', 'scene.duration': 0.5}\n"
         "    table = gpusep.study(None, settings, method=m, mixtures=1)\n"
-        "    print(table['model_revision'][0], table['status'][0])\n"
+        "    print(table['model_revision'][0], table['status'][0], torch.backends.cuda.matmul.allow_tf32)\n"
+        "    gpusep.separate([[1.0, 0.0]], 8000, m, model=f'someone/{m}')\n"
         "try: gpusep.separate([[1.0, 0.0]], 8000, 'asteroid', model='someone/else')\n"
         "except gpusep.InputError as error: print(error)"
     )
@@ -122,7 +128,7 @@ def test_models_are_found_by_their_names_in_the_hubs_cache(tmp_path):
     *found, refusal = subprocess.check_output(
         [sys.executable, "-c", program], env=offline, text=True
     ).splitlines()
-    assert found == ["1" * 40 + " ok"] * 2 and refusal.startswith("cannot load someone/else")
+    assert found == ["1" * 40 + " ok False"] * 2 and refusal.startswith("cannot load someone/else")
 
 
 def test_talkers_keep_their_outputs_from_piece_to_piece(monkeypatch, tmp_path):

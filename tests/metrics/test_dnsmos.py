@@ -9,7 +9,7 @@ from gpusep.io import audio
 from gpusep.scenes.kinds import Anechoic
 from tests.material import mixtures
 
-SPEECH = mixtures(Anechoic(sample_rate=16_000, duration=5.5), 1).images[0, :, 0].numpy()
+SPEECH = mixtures(Anechoic(sample_rate=16_000, duration=5), 1).images[0, :, 0].numpy()
 SCALES = {"dnsmos": "ovrl_mos", "dnsmos_sig": "sig_mos", "dnsmos_bak": "bak_mos"}
 
 
@@ -28,6 +28,10 @@ def test_it_equals_its_package_with_no_reference(package):
     expected = [[one[scale] for scale in SCALES.values()] for one in map(package, y)]
     np.testing.assert_allclose(np.transpose(list(scores.values())), expected, atol=1e-3)
     assert abs(expected[0][0] - expected[1][0]) > 0.01
+    as_stored = np.round(y[:1] * 2**31).astype(np.int32)
+    assert gpusep.score(None, as_stored, 16_000, "dnsmos")["dnsmos"] == pytest.approx(
+        expected[0][0], abs=1e-3
+    )
 
 
 def test_the_command_judges_recordings_of_any_length_rate_and_level_alone(cli, package):

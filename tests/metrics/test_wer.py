@@ -78,8 +78,8 @@ def test_whisper_hears_past_its_thirty_seconds_and_at_another_rate(utterances):
     ]
     scores = gpusep.score(long, long, 22_050, "wer", transcripts=[" ".join(texts)], recogniser=TINY)
     assert scores["wer"] < 30
-    with pytest.raises(gpusep.InputError, match=r"knows no metric\.language=english!"):
-        gpusep.score(s, s, 16_000, "wer", transcripts=texts, recogniser=TINY, language="english!")
+    with pytest.raises(gpusep.InputError, match="such as en or de, got 'english'"):
+        gpusep.score(s, s, 16_000, "wer", transcripts=texts, recogniser=TINY, language="english")
 
 
 @pytest.mark.parametrize(

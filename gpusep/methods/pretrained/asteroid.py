@@ -14,12 +14,17 @@ class Asteroid(Pretrained):
     name = "asteroid"
     main_file = "pytorch_model.bin"
 
+    def named(self) -> str:
+        """Of a recipe's folder, one file: the rest changes whenever the model is evaluated."""
+        name = super().named()
+        files = (Path(name, file) for file in ("best_model.pth", self.main_file))
+        return next((str(file) for file in files if file.is_file()), name)
+
     @staticmethod
     def read(model: Model) -> Network:
         from asteroid.models import BaseModel
 
-        of_a_recipe = Path(model.name, "best_model.pth")
-        saved = read_checkpoint(of_a_recipe if of_a_recipe.is_file() else file_of(model, Asteroid.main_file))
+        saved = read_checkpoint(file_of(model, Asteroid.main_file))
         module = BaseModel.from_pretrained(saved)
         if "sample_rate" not in saved["model_args"]:
             raise InputError(f"{model.name} does not say its rate: add sample_rate to its model_args")

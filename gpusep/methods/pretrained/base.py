@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from gpusep.dsp.elementwise import energy, nonzero, peak
 from gpusep.dsp.resample import resample
 from gpusep.errors import InputError, require_extra
-from gpusep.io.models import Model, find_model, loading, one_spelling
+from gpusep.io.models import MOST_LOADED, Model, find_model, loading, one_spelling
 from gpusep.methods.base import Method, Stage
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.long_recordings import anchor_of, in_pieces
@@ -22,7 +22,6 @@ from gpusep.options import MAX_SOURCES, Range, RecordingSetup
 from gpusep.runtime.chunks import in_chunks
 
 BYTES_PER_SAMPLE = 2**10  # a generous share for each, since a network holds hundreds of features of it
-MOST_LOADED = 8
 
 
 @dataclass(frozen=True)
@@ -50,10 +49,10 @@ class Pretrained(Method):
     def read(model: Model) -> Network: ...
 
     def resolve(self, setup: RecordingSetup) -> Self:
-        return replace(super().resolve(setup), model=one_spelling(self._named()))
+        return replace(super().resolve(setup), model=self.named())
 
     def pretrained(self) -> Model:
-        return find_model(self._named(), self.main_file)
+        return find_model(self.named(), self.main_file)
 
     def facts(self, setup: RecordingSetup) -> dict[str, object]:
         return {"model_revision": self.pretrained().revision}
@@ -81,11 +80,12 @@ class Pretrained(Method):
             y = separate(x)
         yield Stage("output", resample(y, network.sample_rate, rate)[..., : mixture.length])
 
-    def _named(self) -> str:
+    def named(self) -> str:
+        """Its name on the hub, or its full path."""
         require_extra(self.name, f"method={self.name}", self.name)
         if self.model is None:
             raise InputError(f"method={self.name} needs method.model=NAME_OR_FOLDER")
-        return self.model
+        return one_spelling(self.model)
 
     def _network(self) -> Network:
         return _loaded(self.read, self.pretrained())

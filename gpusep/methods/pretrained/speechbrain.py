@@ -1,11 +1,15 @@
 """Separators in the form that SpeechBrain (Ravanelli et al., 2021) publishes, such as SepFormer."""
 
+import os
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from gpusep.io.models import Model
 from gpusep.methods.pretrained.base import Network, Pretrained
+
+# Importing it would change these of torch's flags, for the whole process.
+QUIRKS = "allow_tf32,disable_jit_profiling,disable_cudnn_benchmarking"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,8 +19,11 @@ class SpeechBrain(Pretrained):
 
     @staticmethod
     def read(model: Model) -> Network:
-        from speechbrain.inference.separation import SepformerSeparation
-        from speechbrain.utils.fetching import FetchConfig
+        from unittest.mock import patch
+
+        with patch.dict(os.environ, SB_DISABLE_QUIRKS=QUIRKS):
+            from speechbrain.inference.separation import SepformerSeparation
+            from speechbrain.utils.fetching import FetchConfig
 
         module = SepformerSeparation.from_hparams(
             model.name, fetch_config=FetchConfig(revision=model.commit), run_opts={"device": "cpu"}
