@@ -75,7 +75,8 @@ def score(
     """
     rate, chosen = checked("sample_rate", sample_rate, SampleRate), _chosen(metrics, options)
     _check_needs(chosen, align, reference=reference, mixture=mixture, transcript=transcripts, facts=None)
-    is_a_loss = torch.is_grad_enabled() and getattr(estimate, "requires_grad", False)
+    outputs = estimate if isinstance(estimate, list | tuple) else [estimate]
+    is_a_loss = torch.is_grad_enabled() and any(getattr(one, "requires_grad", False) for one in outputs)
     is_a_loss &= any(metric.is_differentiable for metric in chosen.values())
 
     y = _as_images("estimate", _evened(estimate, rate), multichannel, is_a_loss)
@@ -98,7 +99,7 @@ def score(
     for complaint in scoring.complaints():
         warnings.warn(complaint, RuntimeWarning, stacklevel=2)
     named = dict(zip(chosen, values, strict=True)) | ({"order": found} if order else {})
-    kind = estimate if reference is None or is_a_loss else reference
+    kind = y if is_a_loss else estimate if reference is None else reference
     scores = {name: like(kind, value.view(shape)) for name, value in named.items()}
     return scores | {name: np.reshape(values, shape) for name, values in scoring.details.items()}
 
@@ -159,10 +160,10 @@ class _Scoring:
     def _note(self, match: Match, scores: dict[str, Tensor]) -> None:
         for code, errors in match.raised.items():
             self.raised |= dict.fromkeys(f"{code.name} raised {error}" for error in errors.values())
+        is_nan = torch.stack([match.order < 0, *map(Tensor.isnan, scores.values())]).any(0)
         missing = {
-            "the reference is silent": match.silent_reference & self.has_reference,
-            "the estimate is silent": match.silent_estimate
-            & any(not m.counts_failures for m in self.metrics.values()),
+            "the reference is silent": is_nan & match.silent_reference & self.has_reference,
+            "the estimate is silent": is_nan & match.silent_estimate,
         }
         for name, metric in self.metrics.items():
             missing[f"{name}: {metric.why_missing}"] = scores[metric.name].isnan() & ~match.is_silent_for(
@@ -189,9 +190,9 @@ def _chosen(metrics: Any, options: dict[str, Any]) -> dict[str, Metric]:
     for name in options:
         if name not in metric_options():
             raise unknown("option of a metric", name, metric_options())
-        if not any(name in metric.options.names() for metric in plain):
+        if not any(name in metric.open_to(options) for metric in plain):
             raise InputError(f"{name} has no effect: {option_need(name)}")
-    return {m.name: m.having({k: v for k, v in options.items() if k in m.options.names()}) for m in plain}
+    return {m.name: m.having(m.open_to(options)) for m in plain}
 
 
 def _as_images(name: str, signal: Any, has_channels: bool, keeps_gradient: bool = False) -> Tensor:

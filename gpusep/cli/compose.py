@@ -20,7 +20,7 @@ from gpusep.analysis.papers import trained_options
 from gpusep.cli.configs import built_in_choices, check_not_hidden, flattened, quoted, search_path, set_by
 from gpusep.cli.experiment_file import Experiment
 from gpusep.cli.hydra_settings import HydraSettings
-from gpusep.cli.overrides import PATH_KEYS, Interval, parse
+from gpusep.cli.overrides import PATH_KEYS, Interval, names_several, parse
 from gpusep.errors import InputError
 from gpusep.experiment.cell import RunOptions
 from gpusep.experiment.specs import GROUPS, combinations, kind_of
@@ -131,10 +131,12 @@ def _keys(kinds: Iterable[type[Options]]) -> set[str]:
 
 
 def _values(key: str, value: Any, methods: list[type[Options]]) -> list[Any]:
-    """YAML leaves a sweep as text. A path stays text, and so does a user's argument that is no number."""
+    """YAML leaves a sweep as text. One path stays text, and so does a user's argument that is no number."""
     arguments = (item for kind in methods if issubclass(kind, UserMethod) for item in kind.defaults().items())
     texts = {*PATH_KEYS, *(f"method.{name}" for name, default in arguments if not isinstance(default, Real))}
-    is_swept = isinstance(value, str) and key not in texts - {"scene.noise"} and SWEEP.fullmatch(value)
+    is_swept = isinstance(value, str) and (
+        (key not in texts - {"scene.noise"} and SWEEP.fullmatch(value)) or names_several(key, value)
+    )
     return parse(f"{key}={value}")[1] if is_swept else [value]
 
 

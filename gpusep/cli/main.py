@@ -85,7 +85,10 @@ def parser() -> argparse.ArgumentParser:
     score.add_argument("--estimate", type=Path, nargs="+", required=True, metavar="FILE")
     score.add_argument("--mixture", type=Path, metavar="FILE", help="the recording, which the gains need")
     score.add_argument(
-        "--transcripts", nargs="+", metavar="TEXT", help="of the references (the .txt files beside them)"
+        "--transcripts",
+        nargs="+",
+        metavar="TEXT",
+        help="each reference's words, or a file of them (the .txt beside it)",
     )
     score.add_argument("--align", action="store_true", help="take out each estimate's delay first")
     score.add_argument(

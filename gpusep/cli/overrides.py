@@ -13,16 +13,10 @@ from hydra.errors import HydraException
 
 from gpusep.errors import InputError
 
+MODEL_KEYS = ("method.model", "metric.recogniser")
 PATH_KEYS = (
-    "out",
-    "training",
-    "speech.path",
-    "speech.manifest",
-    "scene.path",
-    "scene.noise",
-    "method.path",
-    "method.model",
-    "metric.recogniser",
+    *("out", "training", "speech.path", "speech.manifest", "scene.path", "scene.noise", "method.path"),
+    *MODEL_KEYS,
 )
 BLANK = "_blank"  # a choice of each group that has no options
 MAX_VALUES = 100_000
@@ -35,6 +29,13 @@ class Interval:
     low: float
     high: float
     is_log: bool
+
+
+def names_several(key: str, text: str) -> bool:
+    """Whether commas in a file's value part several paths or models, and are not in the name of one."""
+    parts = [os.path.expanduser(part) for part in re.split(r",\s*", text)]  # noqa: PTH111 (any text)
+    is_path = key in (*PATH_KEYS, "method.checkpoint") and key != "out"
+    return len(parts) > 1 and (key in MODEL_KEYS or (is_path and all(map(os.path.exists, parts))))
 
 
 def parse(override: str) -> tuple[str, list[Any]]:
@@ -51,7 +52,7 @@ def parse(override: str) -> tuple[str, list[Any]]:
     if key == "out" or _names_a_file(key, text):
         return key, [text]
     if key in PATH_KEYS or (key == "method" and ".py" in text):
-        return key, [None] if text == "null" else re.split(", *" if key == "method" else ",", text)
+        return key, [None] if text == "null" else re.split(", *", text)
     if key == "metrics" and "],[" not in text:
         return key, [[name.strip(" '\"") for name in text.strip("[]").split(",") if name.strip()]]
     return key, _by_hydra(key, text)

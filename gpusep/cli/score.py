@@ -1,5 +1,6 @@
 """``gpusep score``."""
 
+import os
 import sys
 import warnings
 from argparse import Namespace
@@ -11,9 +12,10 @@ import pandas as pd
 import torch
 
 from gpusep.cli.recordings import options_from, read_together
-from gpusep.errors import InputError
+from gpusep.errors import InputError, unknown
 from gpusep.io import audio
-from gpusep.io.spreadsheet import as_text
+from gpusep.io.spreadsheet import as_text, read_text
+from gpusep.metrics.registry import metric_options
 from gpusep.metrics.user import metric_from
 from gpusep.runtime.devices import choose_device
 from gpusep.scenes.speech.transcripts import transcript_near
@@ -24,7 +26,11 @@ def main(arguments: Namespace) -> int:
     usual = ["sdr", "sir", "sar"] if arguments.reference else ["dnsmos"]
     metrics = [name for text in arguments.metrics or usual for name in text.split(",")]
     declared = list(map(metric_from, metrics))
-    asked = options_from(arguments.set, "metric") | {"metrics": metrics, "align": arguments.align}
+    for name in (options := options_from(arguments.set, "metric")).keys() - metric_options():
+        raise unknown("option of a metric", name, metric_options())
+    if arguments.transcripts and not any("transcript" in m.needs or m.code for m in declared):
+        raise InputError("--transcripts has no effect: add --metrics wer")
+    asked = options | {"metrics": metrics, "align": arguments.align}
     with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
         table = (_against_references if arguments.reference else _each_alone)(arguments, asked)
     if arguments.csv:
@@ -56,7 +62,7 @@ def _against_references(arguments: Namespace, asked: dict[str, Any]) -> pd.DataF
         raise InputError(f"counts differ: {len(references)} reference(s) and {len(estimates)} estimate(s)")
     counts = {len(signal) for _, signal in (*references, *estimates)}
     channels = counts.pop() if len(counts) == 1 else 1
-    texts = arguments.transcripts
+    texts = arguments.transcripts and list(map(_typed_or_read, arguments.transcripts))
     if not texts and any("transcript" in metric_from(name).needs for name in asked["metrics"]):
         found = [transcript.text for file in arguments.reference if (transcript := transcript_near(file))]
         texts = found if len(found) == len(references) else None
@@ -79,15 +85,20 @@ def _against_references(arguments: Namespace, asked: dict[str, Any]) -> pd.DataF
     return pd.DataFrame(names | scores)
 
 
+def _typed_or_read(word: str) -> str:
+    is_a_file = word.lower().endswith(".txt") or os.path.isfile(word)  # noqa: PTH113 (any text)
+    return read_text(Path(word)) if is_a_file else word
+
+
 def _each_alone(arguments: Namespace, asked: dict[str, Any]) -> pd.DataFrame:
-    """With no references, the files need not belong together."""
+    """With no references, the files need not belong together, and each channel is scored."""
     for name in ("mixture", "transcripts"):
         if getattr(arguments, name):
             raise InputError(f"--{name} has no effect without --reference")
     rows = []
     for file in arguments.estimate:
         sound, rate = audio.read(file)
-        for name, signal in _sources([file], {file: sound[:1] if len(arguments.estimate) > 1 else sound}):
+        for name, signal in _sources([file], {file: sound}):
             scores = _scored(None, signal[None], rate, arguments.device, **asked)
             rows.append(pd.DataFrame({"estimate": name} | scores))
     return pd.concat(rows)

@@ -46,6 +46,9 @@ class Search:
             raise InputError(
                 "hydra/sweeper=optuna needs one experiment at most, and a key such as KEY='interval(0,1)'"
             )
+        for key, values in self.choices.items():
+            if key.startswith("metric.") and (len(values) > 1 or isinstance(values[0], Interval)):
+                raise InputError(f"a search goes by one score: give {key} one value")
         self.trials = checked("hydra.sweeper.n_trials", self.settings.n_trials, Count)
         self.at_once = checked("hydra.sweeper.n_jobs", self.settings.n_jobs, Count)
         self.first_cells = self._some_cells()

@@ -137,6 +137,8 @@ def _separate_recording(
     findings = []
     if arguments.sources == "auto" and not kind.needs_a_model:
         findings.append(f"found {len(paths)} talker{'s' * (len(paths) > 1)}")
+    if arguments.sources != "auto" and len(paths) > arguments.sources:
+        findings.append(f"{len(paths) - arguments.sources} of these {len(paths)} outputs are spare")
     if request.is_screened:  # nothing is known of where other methods hear their outputs
         findings.append(f"heard at {_listed('microphone', mics.tolist())}")
         findings += [f"silent or a copy: {_listed('channel', left_out)}"] * bool(left_out)

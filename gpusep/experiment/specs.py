@@ -130,10 +130,10 @@ def _with_options(
     listed, floors, idle = [], [], set(given)
     for choice in asked:
         metric = metric_of(choice)
-        own = metric.options.departures() | {k: v for k, v in given.items() if k in metric.options.names()}
+        own = metric.options.departures() | metric.open_to(given)
         listed.append({"name": plain_name(metric.name), **own} if own else choice)
         floors += [{"name": metric.floor, **own}] if metric.floor else []
-        idle -= own.keys()
+        idle -= metric.open_to(given).keys()
     names = {metric_of(choice).name for choice in listed}
     listed += [floor for floor in floors if metric_of(floor).name not in names]
     return tuple(listed), {f"metric.{name}": option_need(name) for name in idle}

@@ -13,6 +13,12 @@ Signal = Tensor | np.ndarray
 
 def as_tensor(name: str, signal: Signal, axis: str, most: int, keeps_gradient: bool = False) -> Tensor:
     """A real tensor ``(..., axis, sample)``. Integers keep their values, less an unsigned type's offset."""
+    parts: Any = signal if isinstance(signal, list | tuple) else []
+    if (
+        all(isinstance(p, Tensor) and p.is_floating_point() for p in parts)
+        and len({p.shape for p in parts}) == 1
+    ):
+        signal = torch.stack(parts)
     if not isinstance(signal, Tensor):
         array = _centred(name, signal)
         kind = np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64

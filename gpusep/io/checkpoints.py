@@ -25,9 +25,10 @@ def read_checkpoint(path: Path) -> Any:
         try:
             return torch.load(path, map_location="cpu", weights_only=True)
         except UnpicklingError as error:
-            found = "".join(f", such as {name}" for name in re.findall(r"GLOBAL (\S+)", str(error))[:1])
+            if not (found := re.search(r"GLOBAL (\S+)", str(error))):
+                raise InputError(f"{path} is no checkpoint of torch: was it downloaded whole?") from None
             raise InputError(
-                f"{path} is not only weights{found}, and loading the rest could run code: "
+                f"{path} holds a {found[1]}, and loading that could run code: "
                 "save it with torch.save(module.state_dict(), path)"
             ) from None
 

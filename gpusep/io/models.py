@@ -69,6 +69,6 @@ def _on_the_hub(name: str, main_file: str) -> Model:
     from huggingface_hub import hf_hub_download
 
     repository, _, revision = name.partition("@")
-    with loading(f"{name}, which is no folder here, from the Hugging Face hub"):
+    with loading(f"{name}, which is no file or folder here, from the Hugging Face hub"):
         snapshot = Path(hf_hub_download(repository, main_file, revision=revision or None)).parent
     return Model(repository, snapshot.name)

@@ -27,17 +27,18 @@ class NoHeaderError(InputError):
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    return UNSEEN.sub(
-        "", str(from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best() or "")
-    )
+    if (text := from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best()) is None:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as UTF-8")
+    return UNSEEN.sub("", str(text))
 
 
 def read_rows(
-    path: Path, columns: tuple[str, ...], is_a_row_a_line: bool = False
+    path: Path, columns: tuple[str, ...], is_a_row_a_line: bool = False, prose: str | None = None
 ) -> dict[int, dict[str, str]]:
     """The named columns of each row that is not empty, by row number.
 
     The header is the first row that names them all, in any letter case and with any separator.
+    ``prose`` is a column of free text, in which people leave separators unquoted.
     """
     text = read_text(path)
     # With the wrong separator, a stray quote can make one cell of the whole file.
@@ -51,12 +52,26 @@ def read_rows(
         for _, header in rows:
             names = list(map(_as_a_name, header))
             if set(columns) <= set(names):
-                return {
-                    number: {name: (row + [""] * len(names))[names.index(name)] for name in columns}
-                    for number, row in rows
-                    if any(row) and row != header
-                }
+                found = {}
+                for number, row in ((number, row) for number, row in rows if any(row) and row != header):
+                    row = _whole(row, names, separator, prose, f"{path}, row {number}")
+                    found[number] = {name: row[names.index(name)] for name in columns}
+                return found
     raise NoHeaderError(f"{path} has no header row with the columns {', '.join(columns)}")
+
+
+def _whole(row: list[str], names: list[str], separator: str, prose: str | None, where: str) -> list[str]:
+    """With a cell for each name, unless its text has run into other cells or rows."""
+    like_a_row = rf"\n[^\s{separator}]+(?:[{separator}][^\n{separator}]*){{{len(names) - 1}}}"
+    if any(re.search(like_a_row, cell) for cell in row):
+        raise InputError(
+            f"{where}: a quotation mark opens here and takes in the next row: close or remove it"
+        )
+    if prose and any(row[len(names) :]):
+        if names[-1] != prose:
+            raise InputError(f"{where} has more cells than the header: put its {prose} in quotation marks")
+        return [*row[: len(names) - 1], f"{separator} ".join(filter(None, row[len(names) - 1 :]))]
+    return row + [""] * len(names)
 
 
 def _as_a_name(text: str) -> str:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # a report reads declarations, and need not wait for torch
     from gpusep.metrics.scorer import Match
 
 Need = Literal["reference", "mixture", "transcript", "facts", "binary mask"]
-Detail = Literal["model", "hypothesis", "words"]  # in the column NAME_model, and so on
+Detail = Literal["options", "model", "hypothesis", "words"]  # in the column NAME_model, and so on
 
 
 def plain_name(name: str) -> str:
@@ -58,6 +58,7 @@ class Metric(Measure):
     # A failed output is compared as if it were the microphone, unless that would be a reward.
     rewards_doing_nothing: bool = False
     longest_seconds: float = math.inf
+    takes_every_channel: bool = False  # of images, so that one silent channel is no silence
     is_differentiable: bool = False
     on_host: bool = False  # so it can be computed while a GPU goes on to the next cell
     details: Callable[..., dict[Detail, list[Any]]] | None = None  # of a Match: a value for each row
@@ -66,14 +67,23 @@ class Metric(Measure):
     code: "UserCode | None" = None  # of a user's own
 
     def having(self, values: Mapping[str, Any]) -> Self:
-        """With these options. It is another score, so its name and label say how it differs."""
-        options = self.options.build(values)
-        changed = ",".join(f"{name}={value}" for name, value in options.departures().items())
-        if not changed:
-            return self
-        return replace(
-            self, options=options, name=f"{self.name}[{changed}]", label=f"{self.label} [{changed}]"
-        )
+        """With these options besides. It is another score, so its name and label say how it differs."""
+        other = replace(self, options=self.options.build(self.options.departures() | dict(values)))
+        name, label = plain_name(self.name), plain_name(self.label).strip()
+        changed = other._changed_options
+        return replace(other, name=f"{name}[{changed}]", label=f"{label} [{changed}]") if changed else self
+
+    def open_to(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that are among its options, and that it was not given a value of its own for."""
+        return {
+            k: v
+            for k, v in values.items()
+            if k in self.options.names() and k not in self.options.departures()
+        }
+
+    @property
+    def _changed_options(self) -> str:
+        return ",".join(f"{name}={value}" for name, value in self.options.departures().items())
 
     def check_length(self, seconds: float) -> None:
         if seconds > self.longest_seconds:
@@ -84,6 +94,6 @@ class Metric(Measure):
 
     def detail_columns(self, match: "Match") -> dict[str, list[Any]]:
         found = self.details(match, **self.options.values()) if self.details else {}
-        if model := self.loaded_model():
-            found["model"] = [str(model)] * match.order.numel()
+        constant: dict[Detail, object] = {"options": self._changed_options, "model": self.loaded_model()}
+        found |= {detail: [str(value)] * match.order.numel() for detail, value in constant.items() if value}
         return {f"{self.name}_{detail}": values for detail, values in found.items()}

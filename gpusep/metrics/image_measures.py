@@ -23,7 +23,13 @@ def isr(image: Tensor, estimate: Tensor, taps: int) -> Tensor:
     return decibels(energy(image).sum(-1), spatial.sum(-1))
 
 
-_declared = partial(Metric, unit="dB", higher_is_better=True, why_missing="the image cannot be factored")
+_declared = partial(
+    Metric,
+    unit="dB",
+    higher_is_better=True,
+    takes_every_channel=True,
+    why_missing="the image cannot be factored",
+)
 IMAGE_SDR = _declared("image_sdr", "image SDR", rank=6, compute=lambda match: image_sdr(*match.images))
 ISR = _declared(
     "isr",

@@ -10,9 +10,10 @@ import torch
 
 from gpusep.errors import InputError
 from gpusep.io.models import MOST_LOADED, Model, loading
-from gpusep.runtime.chunks import CACHE_BYTES, room_on
+from gpusep.runtime.chunks import room_on
 
-SECONDS_AT_ONCE, CLIPS_AT_ONCE = 60, 16  # on a CPU; a GPU takes more in proportion to its memory
+LEAST_ROOM, GPU_CHUNKS, MOST_CLIPS = 2**30, 8, 64  # bytes for a batch on a CPU, and on a GPU
+BYTES_PER_SAMPLE = 2000  # in the first convolutions of wav2vec 2.0
 
 
 class Recogniser:
@@ -39,10 +40,11 @@ class Recogniser:
 
     def __call__(self, signals: np.ndarray, language: str, device: torch.device) -> list[str]:
         """``signals`` ``(clip, sample)`` have one length, so no padding can change what is heard."""
-        size = (
-            CLIPS_AT_ONCE if self.decodes else max(1, SECONDS_AT_ONCE * self.sample_rate // signals.shape[1])
+        # A decoder keeps the keys and values of its 30 s, which come to about an eighth of its weights.
+        clip_bytes = (
+            self.network.get_memory_footprint() // 8 if self.decodes else BYTES_PER_SAMPLE * signals.shape[1]
         )
-        size *= min(8, room_on(device) // CACHE_BYTES)
+        size = min(max(1, max(LEAST_ROOM, GPU_CHUNKS * room_on(device)) // clip_bytes), MOST_CLIPS)
         self.network.to(device)
         with _quietly(), torch.inference_mode():
             parts = (self._texts(signals[k : k + size], language) for k in range(0, len(signals), size))

@@ -128,6 +128,8 @@ class Match:
         return _is_silent(self.reference)
 
     def is_silent_for(self, metric: Metric) -> Tensor:
+        if metric.takes_every_channel:
+            return torch.stack([_is_silent(images).all(-1) for images in self.images]).any(0)
         return self.silent_reference | (self.silent_estimate & (not metric.counts_failures))
 
     def scores(self, metrics: Sequence[Metric]) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from gpusep.errors import InputError, one_line, unknown
 from gpusep.io.usercode.code import UserCode, names_a_file, user_code
 from gpusep.metrics.declaration import Metric
-from gpusep.metrics.registry import built_in_metrics, metric_named
+from gpusep.metrics.registry import metric_named, taken_names
 from gpusep.metrics.scorer import Match
 from gpusep.options import checked
 from gpusep.runtime.signals import pass_on_if_signalled
@@ -64,7 +64,7 @@ def metric_from(spec: str | Mapping[str, Any] | Callable[..., Any], stored: bool
     code = user_code(spec, stored, has_options=False)
     if isinstance(code.target, type):
         raise InputError(f"the metric {code.name} is a class: give a function, or an instance of it")
-    name = f"user_{code.name}" if code.name in built_in_metrics() else code.name
+    name = f"user_{code.name}" if code.name in taken_names() else code.name
     undeclared = Metric(
         name,
         name,

@@ -1,15 +1,18 @@
 """Word error rate: what a recogniser hears in an estimate, against what its talker said."""
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gpusep.errors import InputError, require_extra
-from gpusep.io.models import Model, find_model
+from gpusep.io.files import spelling
+from gpusep.io.models import Model, find_model, one_spelling
 from gpusep.metrics.declaration import Detail, Metric
 from gpusep.metrics.judges import judged
 from gpusep.metrics.recogniser import recogniser_of
@@ -17,6 +20,7 @@ from gpusep.metrics.scorer import Match
 from gpusep.options import Options
 
 LONGEST_SECONDS = 600
+APOSTROPHES = str.maketrans("’‘ʼ`´", "'''''")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,20 +30,38 @@ class Recognition(Options):
     recogniser: str = "openai/whisper-small"
     language: str = "en"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()  # a folder is one recogniser, however it was spelt
+        object.__setattr__(self, "recogniser", spelling(Path(one_spelling(self.recogniser))))
+
+
+def words_of(text: str, language: str) -> list[str]:
+    return _normaliser(language)(text.translate(APOSTROPHES)).split()
+
 
 @cache
-def normaliser(language: str) -> Callable[[str], str]:
+def _normaliser(language: str) -> Callable[[str], str]:
     """That of Whisper's paper (Radford et al., 2023), without its table of British spellings."""
     from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
 
-    return EnglishTextNormalizer({}) if language == "en" else BasicTextNormalizer()
+    if language == "en":
+        return EnglishTextNormalizer({})
+    basic: Any = BasicTextNormalizer()
+    basic.clean = _without_punctuation  # its own drops marks too, which are the vowels of Indic scripts
+    return basic
+
+
+def _without_punctuation(text: str) -> str:
+    return "".join(
+        " " if unicodedata.category(c)[0] in "PS" else c for c in unicodedata.normalize("NFKC", text)
+    )
 
 
 def error_rate(transcript: str, hypothesis: str, language: str) -> float:
     """Substitutions, deletions and insertions, as a percentage of the words that were said."""
     import jiwer
 
-    said, heard = (" ".join(normaliser(language)(text).split()) for text in (transcript, hypothesis))
+    said, heard = (" ".join(words_of(text, language)) for text in (transcript, hypothesis))
     return 100 * jiwer.wer(said, heard) if said else torch.nan
 
 
@@ -69,7 +91,7 @@ def _rates(match: Match, of: str, recogniser: str, language: str) -> Tensor:
 
 
 def _details(match: Match, of: str, recogniser: str, language: str) -> dict[Detail, list[Any]]:
-    words = [len(normaliser(language)(text).split()) for text in match.truth.transcripts]
+    words = [len(words_of(text, language)) for text in match.truth.transcripts]
     return {"words": words, "hypothesis": _hypotheses(match, of, recogniser, language)}
 
 

@@ -58,7 +58,7 @@ def save_asteroid(folder):
     model = ConvTasNet(
         2, n_blocks=2, n_repeats=1, bn_chan=8, hid_chan=8, skip_chan=8, n_filters=16, sample_rate=8000
     )
-    # As serialize() writes it, without the seconds that it takes to import Lightning for its version.
+    # As serialize() writes it, less Lightning's version: importing that needs pkg_resources.
     saved = {
         "model_name": "ConvTasNet",
         "state_dict": model.get_state_dict(),
@@ -208,7 +208,7 @@ def test_a_bad_checkpoint_stops_the_run_and_runs_no_code_and_a_new_one_renews_ro
     for file, words in {
         "evil": "could run code",
         "other": "Missing key",
-        "text": "text.pt",
+        "text": "no checkpoint",
         "no": "no file",
     }.items():
         sweep(f"method=net.py:Net method.checkpoint={file}.pt").refused(words)

@@ -44,6 +44,13 @@ def test_the_image_measures_equal_mir_evals(channels):
     np.testing.assert_allclose([ours["image_sdr"][2], ours["isr"][2]], [sdr, isr], atol=1e-4)
 
 
+def test_a_talker_in_one_channel_alone_has_image_measures():
+    s = IMAGES[0].clone()
+    s[0, 0] = 0
+    scores = gpusep.score(s, 0.9 * s, RATE, ["image_sdr", "isr"], multichannel=True)
+    np.testing.assert_allclose(list(scores.values()), 20, atol=0.01)
+
+
 def test_the_command_scores_stereo_images_whole(cli):
     y = IMAGES[0] * torch.tensor([[1], [0.5]])
     for name, signal in zip(("s1", "s2", "y1", "y2"), (*IMAGES[0], *y), strict=True):
@@ -66,7 +73,8 @@ def test_bss_eval_takes_any_number_of_taps(taps):
 
 
 def test_other_options_are_other_columns_and_lose_nothing(sweep, cli):
-    sweep("metrics=[sdr] metric.taps=8").ok()
+    assert "The column sdr is SDR [taps=8]" in sweep("metrics=[sdr] metric.taps=8").ok()
+    assert gpusep.load_results("out")["sdr_options"].eq("taps=8").all()
     short = gpusep.load_results("out")["sdr"]
     sweep("metrics=[sdr,stoi] metric.taps=512,64").ok()
     table = gpusep.load_results("out")
@@ -80,6 +88,9 @@ def test_an_option_that_no_metric_takes_is_not_passed_over(sweep):
         "metric.taps has no effect: it needs one of the metrics sdr"
         in sweep("metrics=[stoi] metric.taps=8").ok()
     )
+    sweep("metric.taps=8,64 method.iterations=1,2 hydra/sweeper=optuna").refused("give metric.taps one value")
+    both = gpusep.score(S, noisy(S, 0.2), RATE, [{"name": "sdr", "taps": 8}, "sdr"], taps=64)
+    assert (both["sdr[taps=8]"] < both["sdr"]).all()
     sweep("metric.tap=8").refused("did you mean metric.taps")
     sweep("metric.taps=0").refused("metric.taps must be between")
     for options, words in (({"taps": 8}, "no effect"), ({"tap": 8}, "did you mean taps")):
@@ -134,6 +145,7 @@ def test_no_gradient_comes_from_silence_perfection_or_other_metrics():
         [False, True],
     ]
     assert not scores["sdr"].requires_grad and not scores["stoi"].requires_grad
+    assert gpusep.score(S[2], list(y[2]), RATE, "si_sdr")["si_sdr"].requires_grad
     with torch.no_grad():
         assert not gpusep.score(S[:1], y[:1], RATE, "si_sdr")["si_sdr"].requires_grad
 

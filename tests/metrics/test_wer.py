@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpusep.io import audio
 from gpusep.metrics import recogniser
 from gpusep.metrics.wer import error_rate
 from gpusep.scenes.speech.corpora import Demo
+from gpusep.scenes.speech.manifests import texts_in
 from gpusep.scenes.speech.transcripts import transcript_near
 from tests.oracles.judges import plain_recogniser, plain_wer
 
@@ -88,6 +90,8 @@ def test_whisper_hears_past_its_thirty_seconds_and_at_another_rate(utterances):
         ("MISTER SMITH DIDN'T PAY TWENTY FIVE DOLLARS", "Mr. Smith did not pay $25.", "en", 0),
         ("the cat sat down", "the bat sat down here", "en", 50),
         ("the cat", "", "en", 100),
+        ("don’t stop, it’s John’s", "don't stop, it's John's", "en", 0),
+        ("नमस्ते राम की दुनिया", "नमस्ते राम का दुनिया।", "hi", 25),
         ("cat", "it is no dog", "en", 400),
         ("Schön, dass du da bist!", "schon dass du da bist", "de", 20),
     ],
@@ -136,12 +140,64 @@ def test_another_recogniser_is_another_column_and_a_changed_one_is_asked_again(r
     run("method=unprocessed metrics=[wer]").ok()
     first = gpusep.load_results("out")
     assert " 0 computed" in run("method=unprocessed metrics=[wer]").ok()
+    assert (
+        " 0 computed"
+        in run(f"method=unprocessed metrics=[wer] metric.recogniser={Path('ears').resolve()}").ok()
+    )
     shutil.copytree("ears", "old")
     save_untrained_recogniser(Path("ears"), seed=1)
     run("method=unprocessed metrics=[wer] metric.recogniser=ears,old").ok()
     table = gpusep.load_results("out")
     assert table["wer[recogniser=old]_hypothesis"].tolist() == first["wer_hypothesis"].tolist()
     assert table["wer[recogniser=ears]_hypothesis"].tolist() != first["wer_hypothesis"].tolist()
+
+
+def test_the_report_ranks_on_the_mixtures_that_all_have_and_states_no_nan(run, cli):
+    run("method=auxiva metrics=[wer] mixtures=1").ok()
+    run("method=unprocessed metrics=[wer]").ok()
+    run("method=ilrma metrics=[sdr] mixtures=1").ok()
+    first = gpusep.load_results("out").query("method == 'unprocessed' and mixture == 0")
+    said = " ".join(cli("report out --metric wer").ok().split())
+    rates = (plain_wer(first["transcript"], first[f"{name}_hypothesis"]) for name in ("wer", "wer_clean"))
+    assert "on 1 mixture(s)" in said and "nan" not in said
+    assert all(
+        f"{words} {rate:.2f} %" in said for words, rate in zip(("unprocessed", "is"), rates, strict=True)
+    )
+
+
+def test_an_experiment_sweeps_recognisers_and_a_users_metric_cannot_take_their_columns(run, cli):
+    shutil.copytree("ears", "others")
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/two.yaml").write_text("metric.recogniser: ears, others")
+    Path("mine.py").write_text("def wer_words(reference, estimate):\n    return 99")
+    cli(f"run -m -cd conf experiment=two {SMALL} method=unprocessed metrics=[wer,mine.py:wer_words]").ok()
+    assert {"wer[recogniser=ears]", "wer[recogniser=others]", "user_wer_words"} <= set(
+        gpusep.load_results("out")
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("file,talker,text\nspeaker0.wav,a,Well, I said no", None),
+        ("file,text,talker\nspeaker0.wav,Well, I said no,a", "row 2 has more cells"),
+        (
+            'file\ttalker\ttext\nspeaker0.wav\ta\t"Come, he said\nspeaker1.wav\tb\tand sit."',
+            "takes in the next row",
+        ),
+    ],
+)
+def test_text_in_a_manifest_is_never_cut_or_run_together(tmp_path, rows, words):
+    (tmp_path / "m.csv").write_text(rows)
+    files = [tmp_path / "speaker0.wav", tmp_path / "speaker1.wav"]
+    with pytest.raises(gpusep.InputError, match=words) if words else nullcontext():
+        assert texts_in(tmp_path / "m.csv", tmp_path, files) == {files[0]: "Well, I said no"}
+
+
+def test_text_in_an_unknown_encoding_is_not_taken_for_none(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"\x81\x8d\x90 \xd8\x9d\x8f")
+    with pytest.raises(gpusep.InputError, match="save it as UTF-8"):
+        transcript_near(tmp_path / "a.wav")
 
 
 def test_an_export_keeps_its_text_for_scene_files_and_for_the_command(run, cli):
@@ -152,6 +208,15 @@ def test_an_export_keeps_its_text_for_scene_files_and_for_the_command(run, cli):
     files = "set/s1/000000.wav set/s2/000000.wav"
     ended = cli(f"score --reference {files} --estimate {files} --metrics wer --set recogniser=ears --csv")
     assert "wer_hypothesis" in ended.ok() and "over all words" in ended.err
+    texts = f"--transcripts {files.replace('wav', 'txt')}"
+    assert (
+        cli(
+            f"score --reference {files} --estimate {files} --metrics wer --set recogniser=ears --csv {texts}"
+        ).out
+        == ended.out
+    )
+    cli(f"score --reference {files} --estimate {files} {texts}").refused("no effect")
+    cli(f"score --reference {files} --estimate {files} --set align=true").refused("unknown option")
     Path("set/s2/000001.txt").unlink()
     cli("run scene=files scene.path=set metrics=[wer]").refused("1 of 6 files", "000001.wav", ".txt")
 
@@ -163,7 +228,7 @@ def test_an_export_keeps_its_text_for_scene_files_and_for_the_command(run, cli):
         ("speech.path=null", ["demo voices", "speech=librispeech"]),
         ("speech.path=mute", ["1 of 4 files have no text", "speaker2.wav", ".txt", "manifest"]),
         ("metric.recogniser=said", ["cannot load the recogniser", "said"]),
-        ("metric.recogniser=./no/such/folder", ["./no/such/folder", "no folder here"]),
+        ("metric.recogniser=./no/such/folder", ["no/such/folder", "no file or folder here"]),
     ],
 )
 def test_what_cannot_be_scored_is_refused_before_any_computing(run, line, words):

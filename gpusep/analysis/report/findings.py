@@ -9,9 +9,10 @@ import pandas as pd
 from gpusep.analysis.labels import amount, level_text, levels_text, p_text
 from gpusep.analysis.stats.clustered import LEVEL
 from gpusep.analysis.stats.comparisons import lines_along
-from gpusep.analysis.stats.design import Design, StageScores
+from gpusep.analysis.stats.design import Design, StageScores, aligned
 from gpusep.analysis.stats.pooling import weighted_mean
 from gpusep.metrics.declaration import Measure, plain_name
+from gpusep.store.columns import SECONDS
 from gpusep.store.naming import earlier_versions
 
 MOST_OF_A_KIND = 6
@@ -24,7 +25,7 @@ def findings(design: Design, tests: pd.DataFrame, effects: pd.DataFrame, metric:
         *_factors(design, effects[effects["metric"] == metric], metric),
         *_stages(tests[tests["between"] == "stage"], measure),
     ]
-    only = design.samples[-1]
+    only = max(reversed(design.samples), key=lambda sample: not np.isnan(_mean(design, sample, metric)))
     mean = f"{only.name} has a mean {measure.label} of {amount(_mean(design, only, metric), measure)}."
     return [*(sentences or [mean]), *_floors(design)]
 
@@ -42,9 +43,7 @@ def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
         if failed or missing:
             yield (
                 f"{method} failed on {failed} of {sum(len(s.mixtures) for s in own)} mixtures and left "
-                f"{missing} output(s) missing. Its means leave those out, which can flatter it; "
-                "comparisons score them as unprocessed."
-                + "".join(f" {m.label} counts them in full." for m in design.measures.values() if m.floor)
+                f"{missing} output(s) missing. {' '.join(_how_failures_count(design))}"
             )
         if unscored := int(sum(s.unscored.max(initial=0) for s in own)):
             yield f"{method} has {unscored} output(s) without some score; the error column says why."
@@ -63,6 +62,15 @@ def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
     ):
         if tests["flags"].astype(str).str.contains(flag).any():
             yield f"Some comparisons have {flag} on their two sides: {advice}."
+
+
+def _how_failures_count(design: Design) -> Iterator[str]:
+    measures = [measure for name, measure in design.measures.items() if name != SECONDS.name]
+    counting = [measure.label for measure in measures if measure.counts_failures and measure.floor]
+    yield from (f"{label} counts those as all deletions." for label in counting)
+    if not all(measure.counts_failures for measure in measures):
+        its = "Its other means" if counting else "Its means"
+        yield f"{its} leave those out, which can flatter it; comparisons score them as unprocessed."
 
 
 def _is_oracle(method: str) -> bool:
@@ -98,17 +106,23 @@ def _by_scene(design: Design, metric: str) -> dict[str, list[StageScores]]:
 def _floors(design: Design) -> Iterator[str]:
     """An error rate means little without that of the references."""
     for name, measure in design.measures.items():
-        if (floor := f"{measure.floor}{name.removeprefix(plain_name(name))}") not in design.measures:
+        floor = f"{measure.floor}{name.removeprefix(plain_name(name))}"
+        if (
+            floor not in design.measures or "@" in name.rpartition("]")[2]
+        ):  # an earlier version's is tagged apart
             continue
         judge = ", ".join(design.table[f"{name}_model"].dropna().unique())
         for scene, samples in list(_by_scene(design, name).items())[:MOST_OF_A_KIND]:
-            means = sorted((_mean(design, s, name), _who(design, s)) for s in samples)
-            ranking = ", ".join(f"{who} {amount(mean, measure)}" for mean, who in means[:MOST_OF_A_KIND])
-            lowest = _mean(design, max(samples, key=lambda sample: len(sample.mixtures)), floor)
+            shared, _ = aligned(samples, design.columns_of([name, floor]))
+            if not (count := np.isfinite(shared[0]).sum(0)).all():
+                continue
+            means = np.nanmean(shared, 1)
+            ranked = sorted(zip(means[:, 0], (_who(design, sample) for sample in samples), strict=True))
+            ranking = ", ".join(f"{who} {amount(mean, measure)}" for mean, who in ranked[:MOST_OF_A_KIND])
             where = f"With {scene}, " if scene else ""
             yield (
-                f"{where}{measure.label}, best first: {ranking}. The floor, that "
-                f"of the clean references, is {amount(lowest, measure)}. The recogniser is {judge}."
+                f"{where}{measure.label} on {count[0]} mixture(s), best first: {ranking}. The floor, that of "
+                f"the clean references, is {amount(means[0, 1], measure)}. The recogniser is {judge}."
             )
 
 

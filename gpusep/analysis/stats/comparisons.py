@@ -10,7 +10,7 @@ import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
 from gpusep.analysis.labels import level_order, level_text
-from gpusep.analysis.stats.anova import one_way_anova
+from gpusep.analysis.stats.anova import OneWay, one_way_anova
 from gpusep.analysis.stats.clustered import estimate_mean
 from gpusep.analysis.stats.design import Design, StageScores, aligned, design_of
 from gpusep.metrics.declaration import Measure
@@ -101,7 +101,8 @@ def _compared(pair: Pair, design: Design, columns: list[int]) -> Iterator[dict[s
     a, b = pair.a, pair.b
     (x, y), groups = aligned([a, b], columns)
     both = np.isfinite(x)
-    found, anova = estimate_mean(y - x, groups), one_way_anova(x, y)
+    found = estimate_mean(y - x, groups)
+    anova = OneWay(*np.broadcast_arrays(*one_way_anova(x, y)))  # one mixture gives a single NaN
     scored = np.isfinite(np.vstack([a.penalised, b.penalised])[:, columns]).sum(0)
     margin, p = found.margin, found.p
     levels = {k: v for k, v in (a.levels | b.levels).items() if k != pair.between}

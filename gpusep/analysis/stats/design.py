@@ -83,7 +83,11 @@ class Design:
 
     def cautions(self) -> list[str]:
         """What a reader must know of its scores."""
-        return list(dict.fromkeys(measure.caution for measure in self.measures.values() if measure.caution))
+        measures = self.measures.values()
+        with_options = (
+            f"The column {m.name} is {m.label}." for m in measures if "[" in m.label and "[" not in m.name
+        )
+        return list(dict.fromkeys([*with_options, *(m.caution for m in measures if m.caution)]))
 
     def _levels(self, options: dict[str, Any]) -> dict[str, Any]:
         """A cell's level of each factor that applies to its method, and has an effect there."""

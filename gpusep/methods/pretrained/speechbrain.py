@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import Tensor
 
+from gpusep.errors import InputError
 from gpusep.io.models import Model
 from gpusep.methods.pretrained.base import Network, Pretrained
 
@@ -19,6 +21,8 @@ class SpeechBrain(Pretrained):
 
     @staticmethod
     def read(model: Model) -> Network:
+        if Path(model.name).is_file():
+            raise InputError(f"{model.name} is a file: give the folder that holds {SpeechBrain.main_file}")
         from unittest.mock import patch
 
         with patch.dict(os.environ, SB_DISABLE_QUIRKS=QUIRKS):

@@ -66,11 +66,12 @@ def _listed(
 
 
 def _rows(manifest: Path, more: tuple[str, ...]) -> dict[int, dict[str, str]]:
+    prose = more[0] if more else None
     try:
-        return read_rows(manifest, COLUMNS + more)
+        return read_rows(manifest, COLUMNS + more, prose=prose)
     except NoHeaderError as error:
         try:  # its sentences have quotes that never close
-            return read_rows(manifest, COMMON_VOICE_COLUMNS + more, is_a_row_a_line=True)
+            return read_rows(manifest, COMMON_VOICE_COLUMNS + more, is_a_row_a_line=True, prose=prose)
         except NoHeaderError:
             raise NoHeaderError(f"{error}, or Common Voice's {' and '.join(COMMON_VOICE_COLUMNS)}") from None
 
