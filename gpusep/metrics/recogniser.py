@@ -12,7 +12,8 @@ from gpusep.errors import InputError
 from gpusep.io.models import MOST_LOADED, Model, loading
 from gpusep.runtime.chunks import room_on
 
-LEAST_ROOM, GPU_CHUNKS, MOST_CLIPS = 2**30, 8, 64  # bytes for a batch on a CPU, and on a GPU
+CHUNKS_AT_ONCE, MOST_CLIPS = 8, 64
+DECODERS_ROOM = 2**30  # bytes, on any device: a batch shares each reading of the weights
 BYTES_PER_SAMPLE = 2000  # in the first convolutions of wav2vec 2.0
 
 
@@ -40,15 +41,17 @@ class Recogniser:
 
     def __call__(self, signals: np.ndarray, language: str, device: torch.device) -> list[str]:
         """``signals`` ``(clip, sample)`` have one length, so no padding can change what is heard."""
-        # A decoder keeps the keys and values of its 30 s, which come to about an eighth of its weights.
-        clip_bytes = (
-            self.network.get_memory_footprint() // 8 if self.decodes else BYTES_PER_SAMPLE * signals.shape[1]
-        )
-        size = min(max(1, max(LEAST_ROOM, GPU_CHUNKS * room_on(device)) // clip_bytes), MOST_CLIPS)
+        size = min(max(1, self._fitting(signals.shape[1], CHUNKS_AT_ONCE * room_on(device))), MOST_CLIPS)
         self.network.to(device)
         with _quietly(), torch.inference_mode():
             parts = (self._texts(signals[k : k + size], language) for k in range(0, len(signals), size))
             return [text.strip() for part in parts for text in part]
+
+    def _fitting(self, length: int, room: int) -> int:
+        """How many clips. A decoder's keys and values for one come to about an eighth of its weights."""
+        if self.decodes:
+            return max(room, DECODERS_ROOM) // (self.network.get_memory_footprint() // 8)
+        return room // (BYTES_PER_SAMPLE * length)
 
     def _texts(self, signals: np.ndarray, language: str) -> list[str]:
         extractor = self.processor.feature_extractor

@@ -1,5 +1,6 @@
 """The training example, as a user runs it."""
 
+import os
 import re
 import subprocess
 import sys
@@ -12,9 +13,10 @@ def run(study: Study) -> None:
     study.commands.append("python examples/mask_network.py $DATA/speech --out $RUNS/example")
     if study.only is None or "example" in study.only:
         program = [sys.executable, RESULTS.parent / "examples" / "mask_network.py", study.data / "speech"]
+        one_core = os.environ | {"OMP_NUM_THREADS": "1"}
         study.runs.mkdir(parents=True, exist_ok=True)
         with (study.runs / "log.txt").open("w") as log:
-            subprocess.run([*program, "--out", study.runs / "example"], stdout=log, check=True)
+            subprocess.run([*program, "--out", study.runs / "example"], stdout=log, env=one_core, check=True)
 
 
 def write(study: Study) -> None:

@@ -6,6 +6,7 @@ import gpusep
 from scripts.studies.study import Study
 
 MIXTURES = 8
+LEGEND = "Before and after smoothing, with bounds on the change. `pedersen` is without its missing outputs."
 # experiment: its table, its factors, and the listeners' MOS before and after smoothing, in their order
 PAPER = {
     "listen_rt": (6, ["rt60"], [(3.26, 3.90), (2.12, 2.62), (1.87, 2.39), (1.09, 2.07)]),
@@ -53,10 +54,11 @@ def write(study: Study) -> None:
         f"Over the {len(every)} rows, smoothing changes the predicted MOS by {every['change'].min():+.2f} to "
         f"{every['change'].max():+.2f}. The 95% interval lies above zero in {(every['low'] > 0).sum()} rows "
         f"and below it in {(every['high'] < 0).sum()}. The paper's listeners gained "
-        f"{every['change (paper)'].min():.2f} to {every['change (paper)'].max():.2f}."
+        f"{every['change (paper)'].min():.2f} to {every['change (paper)'].max():.2f}. The rows share their "
+        "talkers, so they are not separate pieces of evidence."
     )
     for experiment, (number, factors, _) in PAPER.items():
-        note = "`before` and `after` smoothing; `low` and `high` bound the change." * (number == 6)
+        note = LEGEND * (number == 6)
         study.table(f"table{number}", f"Table {number}: by {' and '.join(factors)}", tables[experiment], note)
 
 
@@ -70,4 +72,4 @@ def _table(study: Study, experiment: str) -> pd.DataFrame:
         gpusep.summarise(table, "dnsmos").query("method == 'pedersen'").set_index(factors)["mean"]
     )
     ours["change (paper)"] = [after - before for before, after in listeners]
-    return ours.reset_index()
+    return ours.reset_index().astype(dict.fromkeys(factors, str))

@@ -1,6 +1,7 @@
 """Word error rates on SMS-WSJ's recipe."""
 
 import gpusep
+from gpusep.analysis.report.findings import RUNAWAY_PERCENT
 from scripts.studies.study import Study
 
 SPEECH = "speech.path=$DATA/transcribed speech.excerpts=utterances speech.split=test"
@@ -26,6 +27,11 @@ def write(study: Study) -> None:
         f"`{one['wer_model'].iloc[0]}`, which was chosen on the other talkers, and may have heard them all "
         "in training. The clean references are each talker alone in the room, at microphone 0. Intervals are "
         "95%, and allow for shared talkers. The last two commands separate nothing."
+    )
+    runaway = table.loc[table["wer"] > RUNAWAY_PERCENT, "method"]
+    study.say(
+        f"{len(runaway)} outputs of {' and '.join(runaway.unique())} have a WER above {RUNAWAY_PERCENT}%, as the "
+        "recogniser repeats itself. They make that interval wide, and its tests weak."
     )
     means = gpusep.summarise(table)
     means["text"] = [f"{row.mean:.1f} ± {row.high - row.mean:.1f}" for row in means.itertuples()]

@@ -10,7 +10,7 @@ from gpusep.dsp.fft import irfft_
 from gpusep.methods.registry import method_class
 from tests.material import agreement_db
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*silent or identical channels")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(silent or identical channels|gave only silence)")
 every_method = pytest.mark.parametrize("method", gpusep.list_methods())
 ON_CPU = [check for check in testing.CHECKS if check is not testing.agrees_on_cuda]
 

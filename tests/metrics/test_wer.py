@@ -159,6 +159,8 @@ def test_the_report_ranks_on_the_mixtures_that_all_have_and_states_no_nan(run, c
     first = gpusep.load_results("out").query("method == 'unprocessed' and mixture == 0")
     said = " ".join(cli("report out --metric wer").ok().split())
     rates = (plain_wer(first["transcript"], first[f"{name}_hypothesis"]) for name in ("wer", "wer_clean"))
+    runaways = (gpusep.load_results("out")["wer"] > 300).sum()
+    assert f"{runaways} output(s) have a WER above 300 %" in Path("out/report.html").read_text()
     assert "on 1 mixture(s)" in said and "nan" not in said
     assert all(
         f"{words} {rate:.2f} %" in said for words, rate in zip(("unprocessed", "is"), rates, strict=True)

@@ -16,6 +16,7 @@ from gpusep.store.columns import SECONDS
 from gpusep.store.naming import earlier_versions
 
 MOST_OF_A_KIND = 6
+RUNAWAY_PERCENT = 300
 
 
 def findings(design: Design, tests: pd.DataFrame, effects: pd.DataFrame, metric: str) -> list[str]:
@@ -35,6 +36,12 @@ def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
     if design.cells.get("synthetic", pd.Series([False])).any():
         yield "The speech is synthetic (the demo voices). Use speech.path=DIR for real talkers."
     yield from design.cautions()
+    for name, measure in design.measures.items():
+        if measure.floor and (count := int((design.table[name] > RUNAWAY_PERCENT).sum())):
+            yield (
+                f"{count} output(s) have a {measure.label} above {RUNAWAY_PERCENT} %, as when a recogniser "
+                f"repeats itself. They weigh heavily on means and widen intervals: read {name}_hypothesis."
+            )
     if earlier := earlier_versions(design.table):
         yield earlier
     for method in design.method_factors:
