@@ -1,5 +1,7 @@
 """Signals that are the same sound at different times: finding the delay, and taking it out."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -21,6 +23,12 @@ def is_remainder(length: int, other: int, sample_rate: int, may_be_late: bool = 
     return abs(length - other) <= min(REMAINDER_SECONDS * sample_rate, REMAINDER_SHARE * max(length, other))
 
 
+def explained_shares(reference: Tensor, estimate: Tensor, norms: Tensor | None = None) -> Tensor:
+    """The share ``(batch, source, output)`` of each estimate's energy that a scaled reference explains."""
+    norms = _norms(reference, estimate) if norms is None else norms
+    return (reference @ estimate.to(reference).mT / norms).square()
+
+
 def find_delays(reference: Tensor, estimate: Tensor, sample_rate: int) -> Tensor:
     """How many samples late each estimate is, against whichever reference it is most like.
 
@@ -31,11 +39,7 @@ def find_delays(reference: Tensor, estimate: Tensor, sample_rate: int) -> Tensor
     Returns:
         ``(batch, output)``: negative if early, and 0 unless a shift would clearly raise its SI-SDR.
     """
-    norms = nonzero(_norm(reference) * _norm(estimate).mT)
-
-    def explained(s: Tensor, y: Tensor) -> Tensor:
-        return (s @ y.mT / norms).square()
-
+    explained = partial(explained_shares, norms=_norms(reference, estimate))
     at_zero = explained(reference, estimate)
     late = explained(reference[..., :-1], estimate[..., 1:])
     early = explained(reference[..., 1:], estimate[..., :-1])
@@ -98,6 +102,10 @@ def _near_zero(cross_spectrum: Tensor, reach: int) -> Tensor:
     """The correlation at lags from -reach to reach."""
     correlation = irfft_(cross_spectrum)
     return torch.cat([correlation[..., -reach:], correlation[..., : reach + 1]], -1)
+
+
+def _norms(reference: Tensor, estimate: Tensor) -> Tensor:
+    return nonzero(_norm(reference) * _norm(estimate).mT)
 
 
 def _norm(signal: Tensor) -> Tensor:

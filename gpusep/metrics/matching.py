@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from gpusep.dsp.alignment import explained_shares
 from gpusep.dsp.assignment import best_order
-from gpusep.dsp.elementwise import nonzero
 from gpusep.metrics.bss_eval import CEILING_DB, TAPS, decibels
 from gpusep.metrics.truth import Truth
 
@@ -50,14 +50,7 @@ def order_by_si_sdr(truth: Truth, outputs: Tensor, mics: Sequence[int]) -> Tenso
 
 
 def _shares(truth: Truth, outputs: Tensor, mics: Sequence[int]) -> Tensor:
-    """The share of each output's energy that a scaled copy of each reference explains."""
-
-    def at(mic: int, y: Tensor) -> Tensor:
-        s, y = (x / nonzero(x.abs().amax(-1, keepdim=True)) for x in (truth.images[:, :, mic], y))
-        norms = torch.linalg.vector_norm(s, dim=-1)[..., None] * torch.linalg.vector_norm(y, dim=-1)[:, None]
-        return (s @ y.to(s).mT / nonzero(norms)).square()
-
-    return _by_mic(at, outputs, mics)
+    return _by_mic(lambda mic, y: explained_shares(truth.images[:, :, mic], y), outputs, mics)
 
 
 def _by_mic(score: Callable[[int, Tensor], Tensor], outputs: Tensor, mics: Sequence[int]) -> Tensor:

@@ -30,8 +30,8 @@ def write(study: Study) -> None:
     )
     runaway = table.loc[table["wer"] > RUNAWAY_PERCENT, "method"]
     study.say(
-        f"{len(runaway)} outputs of {' and '.join(runaway.unique())} have a WER above {RUNAWAY_PERCENT}%, as the "
-        "recogniser repeats itself. They make that interval wide, and its tests weak."
+        f"{len(runaway)} outputs of {' and '.join(runaway.unique())} have a WER above {RUNAWAY_PERCENT}%, "
+        "as the recogniser repeats itself. They make that interval wide, and its tests weak."
     )
     means = gpusep.summarise(table)
     means["text"] = [f"{row.mean:.1f} ± {row.high - row.mean:.1f}" for row in means.itertuples()]
