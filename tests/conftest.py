@@ -30,6 +30,12 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def unrendered(monkeypatch):
+    """Reports lay out no figures, which is most of their time. For tests of their words and tables."""
+    monkeypatch.setattr("gpusep.analysis.report.page._saved", lambda drawing, folder: "")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("GPUSEP_TEST_DATA"):

@@ -68,6 +68,7 @@ def test_the_report_holds_the_papers_anova_for_each_cell_null_levels_too(out, cl
     assert all((out / link).exists() for link in re.findall(r'href="([\w/]+\.\w+)"', page))
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_the_report_says_what_has_not_finished(out, cli):
     next(out.glob("cells/*/*.parquet")).unlink()
     assert "has 0 of 6 mixtures" in cli("report out").ok()
@@ -87,6 +88,7 @@ def test_users_text_stays_text(sweep, cli):
     assert HOSTILE in set(gpusep.load_results("out")["speech"])
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_reading_a_folder_executes_nothing_from_it(out, cli):
     class Trap:
         def __reduce__(self):
@@ -114,6 +116,7 @@ def test_the_listening_test_is_blind_and_equally_loud(out, key, cli):
     assert json.loads((out / "listen-key.json").read_text()) == key
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_mos_has_the_listener_as_its_unit_however_the_ratings_were_saved(out, key, cli):
     rated = ratings(key)
     rated.to_csv(out / "ratings-all.csv", index=False)

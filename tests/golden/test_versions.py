@@ -33,7 +33,7 @@ def test_numbers_change_only_with_a_version(case):
     [
         ("method auxiva", source_models, "FLOOR", 1e-3),
         ("method auto", auto, "DRY_FLOOR", 1e-2),
-        ("metric sdr", bss_eval, "TAPS", 256),
+        ("metric sdr", bss_eval, "LOADING", 0.1),
     ],
 )
 def test_a_changed_constant_is_caught(monkeypatch, case, module, constant, value):

@@ -37,6 +37,15 @@ pretrainer: !new:speechbrain.utils.parameter_transfer.Pretrainer
 """
 
 
+@pytest.fixture(autouse=True)
+def no_lazy_modules_left():
+    """SpeechBrain puts stand-ins into sys.modules, which raise when Hypothesis looks through that."""
+    yield
+    for name, module in list(sys.modules.items()):
+        if type(module).__module__.startswith("speechbrain."):
+            del sys.modules[name]
+
+
 def save_speechbrain(folder):
     """Returns the library's own way to run it."""
     with pytest.MonkeyPatch.context() as patch:

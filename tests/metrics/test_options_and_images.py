@@ -72,6 +72,7 @@ def test_bss_eval_takes_any_number_of_taps(taps):
     np.testing.assert_allclose(list(gpusep.score(S, y, RATE, taps=taps).values()), theirs, atol=1e-4)
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_other_options_are_other_columns_and_lose_nothing(sweep, cli):
     assert "The column sdr is SDR [taps=8]" in sweep("metrics=[sdr] metric.taps=8").ok()
     assert gpusep.load_results("out")["sdr_options"].eq("taps=8").all()

@@ -152,6 +152,7 @@ def test_another_recogniser_is_another_column_and_a_changed_one_is_asked_again(r
     assert table["wer[recogniser=ears]_hypothesis"].tolist() != first["wer_hypothesis"].tolist()
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_the_report_ranks_on_the_mixtures_that_all_have_and_states_no_nan(run, cli):
     run("method=auxiva metrics=[wer] mixtures=1").ok()
     run("method=unprocessed metrics=[wer]").ok()
@@ -160,7 +161,10 @@ def test_the_report_ranks_on_the_mixtures_that_all_have_and_states_no_nan(run, c
     said = " ".join(cli("report out --metric wer").ok().split())
     rates = (plain_wer(first["transcript"], first[f"{name}_hypothesis"]) for name in ("wer", "wer_clean"))
     runaways = (gpusep.load_results("out")["wer"] > 300).sum()
-    assert f"{runaways} output(s) have a WER above 300 %" in Path("out/report.html").read_text()
+    assert (
+        f"{runaways} output(s) have a WER [recogniser=ears] above 300 %"
+        in Path("out/report.html").read_text()
+    )
     assert "on 1 mixture(s)" in said and "nan" not in said
     assert all(
         f"{words} {rate:.2f} %" in said for words, rate in zip(("unprocessed", "is"), rates, strict=True)

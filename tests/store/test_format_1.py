@@ -24,7 +24,9 @@ FIRST = f"{RUN} method=auxiva,multistage method.iterations=10 examples=1 metrics
 
 
 @pytest.fixture
-def old(cli):
+def old(cli, request):
+    if "opens_whole" not in request.node.name:
+        request.getfixturevalue("unrendered")
     shutil.copytree(KEPT, ".", dirs_exist_ok=True)
     shutil.copytree(Demo().folder(), "speech", ignore=shutil.ignore_patterns("*[3-6].ogg"))
 

@@ -122,6 +122,7 @@ def test_damaged_kept_audio_is_separated_again(sweep, separated):
     assert separated == [3] and results()["sar"].notna().all()
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_new_version_replaces_rows_only_when_it_has_them_all(sweep, monkeypatch, cli):
     sweep("mixtures=4 scene.rt60=0.05,0.1").ok()
     old = results()
@@ -303,6 +304,7 @@ def test_what_gpusep_writes_into_the_speech_folder_is_no_talker(sweep, cli, spee
     assert "12 talkers" in printed and "0 computed" in printed
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_folders_from_two_machines_merge_by_copying(sweep, cli, speech):
     sweep("speech.path=speech mixtures=4 metrics=[sdr]").ok()
     speech.rename("theirs")
