@@ -22,7 +22,6 @@ class Recogniser:
         from transformers import AutoConfig, AutoModelForCTC, AutoModelForSpeechSeq2Seq, AutoProcessor
 
         where: dict[str, Any] = {"revision": model.commit, "trust_remote_code": False}
-        self.name = model.name
         self.decodes = AutoConfig.from_pretrained(model.name, **where).is_encoder_decoder
         kind: Any = AutoModelForSpeechSeq2Seq if self.decodes else AutoModelForCTC
         self.network, found = kind.from_pretrained(

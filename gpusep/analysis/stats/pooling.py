@@ -13,7 +13,7 @@ def weighted_mean(values: np.ndarray, weights: np.ndarray, axis: int = 0) -> np.
 def terms(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Values ``(mixture, metric)`` whose plain mean is the weighted mean, and varies as that does.
 
-    This is the linearisation of a ratio estimator (Cochran, 1977, chapter 6), so intervals and tests of
+    This is the linearisation of a ratio estimator, so intervals and tests of
     plain means hold for it. With equal weights, they are the values themselves.
     """
     relative = weights / weighted_mean(np.where(np.isfinite(values), weights, np.nan), np.ones_like(weights))
