@@ -7,6 +7,3 @@ defaults:
   - speech: demo
   - method: multistage
   - experiment@_global_: null
-
-# The folder of a training run, for methods to take their tuned options from.
-training: null

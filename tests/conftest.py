@@ -33,7 +33,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def unrendered(monkeypatch):
     """Reports lay out no figures, which is most of their time. For tests of their words and tables."""
-    monkeypatch.setattr("gpusep.analysis.report.page._saved", lambda drawing, folder: "")
+    monkeypatch.setattr("gpusep.analysis.report.downloads.rendered", lambda _: {"pdf": b"", "png": b""})
 
 
 @pytest.fixture(scope="session")

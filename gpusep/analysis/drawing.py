@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
 from dataclasses import dataclass
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and two more.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31", "#7F7F7F")
 MARKERS = "osD^vP"
+NARROW = 4.2  # inches: type of 9 points can still be read when a phone or a paper's column shrinks this
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -31,9 +33,13 @@ class Drawing:
     caption: str
     figure: Figure
 
+    @property
+    def is_wide(self) -> bool:
+        return self.figure.get_figwidth() > NARROW
+
 
 def panels(rows: int, columns: int, height: float = 2.7, **shared: Any) -> tuple[Figure, np.ndarray]:
-    figure = Figure((max(5.5, min(10, 3.3 * columns)), height * rows + 0.4), layout="constrained")
+    figure = Figure((max(NARROW, min(10, 3.3 * columns)), height * rows + 0.4), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
@@ -45,9 +51,16 @@ def look(number: int) -> dict[str, Any]:
     }
 
 
-def legend(figure: Figure, handles: dict[str, Any]) -> None:
-    columns = max(1, min(6, int(figure.get_figwidth() * 12) // (6 + max(map(len, handles)))))
-    figure.legend(list(handles.values()), list(handles), loc="outside upper center", ncols=columns)
+def legend(figure: Figure, handles: dict[str, Any], title: str | None = None) -> None:
+    """Above the panels, which keep their height."""
+    characters = int(figure.get_figwidth() * 13)
+    names = [fill(name, characters - 6) for name in handles]
+    columns = max(1, min(6, characters // (5 + max(map(len, names)))))
+    lines = -(-sum(1 + name.count("\n") for name in names) // columns) + bool(title)
+    figure.set_figheight(figure.get_figheight() + 0.18 * (lines - 1))
+    figure.legend(
+        list(handles.values()), names, loc="outside upper center", ncols=columns, columnspacing=1, title=title
+    )
 
 
 def log_time_axis(axis: Any) -> None:

@@ -1,10 +1,10 @@
 """How scores, factors and their levels are written for a reader."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpusep.metrics.declaration import Measure
 
@@ -16,8 +16,27 @@ LABELS = {
     "nfft": ("NFFT", "samples"),
     "spacing": ("spacing", "m"),
     "sources": ("talkers", ""),
+    "mics": ("microphones", ""),
+    "use_mics": ("microphones", ""),
+    "level_db": ("level gap", "dB"),
+    "distance": ("distance", "m"),
+    "speed": ("speed", "m/s"),
+    "angle_between": ("angle between talkers", "degrees"),
     "energy_percent": ("p", "% of energy"),
 }
+
+
+class Wording(NamedTuple):
+    best: str
+    better: str
+    worse: str
+
+
+def wording(measure: Measure) -> Wording:
+    """A score that does not say which way is better has no winner."""
+    if measure.higher_is_better is None:
+        return Wording("highest", "higher", "lower")
+    return Wording("best", "better", "worse")
 
 
 def option_measure(column: str) -> Measure:
@@ -28,12 +47,37 @@ def axis_label(measure: Measure) -> str:
     return f"{measure.label} ({measure.unit})" if measure.unit else measure.label
 
 
-def amount(value: float, measure: Measure, sign: str = "") -> str:
-    return f"{value:{sign}{'.2f' if measure.unit in ('dB', '%') else '.3g'}} {measure.unit}".strip()
+def number_text(value: float, form: str, sign: str = "") -> str:
+    """A number that is not zero never reads as zero, so an interval's side can always be seen."""
+    text = format(value + 0.0, sign + form)
+    return format(value, sign + ".1g") if value and not float(text) else text
+
+
+def amount(value: float, measure: Measure) -> str:
+    return f"{number_text(value, measure.format)} {measure.unit}".strip()
+
+
+def gap(value: float, measure: Measure, sign: str = "") -> str:
+    """A difference between two scores."""
+    unit = "percentage points" if measure.unit == "%" else measure.unit
+    return f"{number_text(value, measure.format, sign)} {unit}".strip()
+
+
+def p_number(p: float) -> str:
+    """Never rounded up to 0.05 from below."""
+    return "<0.001" if p < 0.001 else f"{min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
 def p_text(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+    return "p < 0.001" if p < 0.001 else f"p = {p_number(p)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def level_text(value: Any) -> str:

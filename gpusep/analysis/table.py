@@ -1,24 +1,22 @@
 """A table of the report, as CSV, as LaTeX and as text for the page."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from itertools import takewhile
 from typing import Any
 
 import pandas as pd
 
-from gpusep.io.files import atomically
-from gpusep.io.spreadsheet import write_csv
+from gpusep.analysis import latex
+from gpusep.analysis.labels import number_text, p_number
+from gpusep.analysis.latex import Cell
 
 MOST_SHOWN = 300
 P_VALUES = ("p", "p_holm", "p_paired")
 FORMATS = {"peak_memory_mb": ".0f", "f_crit": ".3f"}
-LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "×": r"$\times$"}
-)
+LABELS = ("drawn", "condition", "between", "a", "b", "method", "stage", "effect", "metric")
+MOST_LABELS = 3  # columns in LaTeX; more are joined into one
 
 
 @dataclass(frozen=True)
@@ -29,22 +27,32 @@ class Table:
     shown: pd.DataFrame
     whole: pd.DataFrame | None = None  # for the CSV file, where that holds more
     formats: dict[str, str] = field(default_factory=dict)  # of columns of numbers
+    factors: Collection[str] = ()  # the columns besides LABELS that say what a row is of
 
     @cached_property
     def text(self) -> pd.DataFrame:
-        shown = self.shown[:MOST_SHOWN].dropna(axis=1, how="all").astype(object)
-        return pd.DataFrame({name: [self._text(name, value) for value in shown[name]] for name in shown})
+        shown = self.shown[:MOST_SHOWN].astype(object)
+        text = pd.DataFrame({name: [self._text(name, value) for value in shown[name]] for name in shown})
+        return text.loc[:, text.ne("").any()]
 
     def is_number(self, column: str) -> bool:
-        return pd.api.types.is_numeric_dtype(self.shown[column])
+        return column in self.shown and pd.api.types.is_numeric_dtype(self.shown[column])
 
-    def save(self, folder: Path) -> None:
-        write_csv(self.shown if self.whole is None else self.whole, folder / f"{self.name}.csv")
-        escaped = self.text.map(_escaped).rename(columns=_escaped)
-        alignment = "".join("r" if self.is_number(name) else "l" for name in self.text)
-        latex = escaped.style.hide().to_latex(column_format=alignment, hrules=True) if len(escaped) else ""
-        with atomically(folder / f"{self.name}.tex") as partial:
-            partial.write_text(latex, "utf-8")
+    def latex(self) -> str:
+        text = self.text
+        if text.empty:
+            return ""
+        labels = list(takewhile(lambda name: name in LABELS or name in self.factors, text.columns))
+        if len(labels) > MOST_LABELS:
+            rows = text[labels].to_dict("records")
+            joined = [", ".join(f"{name}={value}" for name, value in row.items() if value) for row in rows]
+            text, labels = pd.concat([pd.DataFrame({"": joined}), text.drop(columns=labels)], axis=1), [""]
+        is_number = list(map(self.is_number, text.columns))
+        body = [
+            [Cell(signed(value) if number else value) for value, number in zip(row, is_number, strict=True)]
+            for row in text.to_numpy()
+        ]
+        return latex.small(latex.tabulars([list(map(Cell, text.columns))], body, len(labels), is_number))
 
     def _text(self, column: str, value: Any) -> str:
         if pd.isna(value):
@@ -52,10 +60,10 @@ class Table:
         if not isinstance(value, float):
             return str(value)
         if column in P_VALUES:
-            return "<0.001" if value < 0.001 else f"{value:.3f}"
-        return format(value, self.formats.get(column) or FORMATS.get(column, ".2f"))
+            return p_number(value)
+        return number_text(value, self.formats.get(column) or FORMATS.get(column, ".2f"))
 
 
-def _escaped(text: str) -> str:
-    """pandas' own escaping leaves [, which starts an argument after a line break, and < and >."""
-    return text.translate(LATEX)
+def signed(number: str) -> str:
+    """With a minus sign, not a hyphen."""
+    return number.replace("-", "−")

@@ -15,15 +15,14 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import gpusep
-from gpusep.analysis.papers import trained_options
 from gpusep.cli.configs import built_in_choices, check_not_hidden, flattened, quoted, search_path, set_by
 from gpusep.cli.experiment_file import Experiment
 from gpusep.cli.hydra_settings import HydraSettings
 from gpusep.cli.overrides import PATH_KEYS, Interval, names_several, parse
 from gpusep.errors import InputError
 from gpusep.experiment.cell import RunOptions
-from gpusep.experiment.specs import GROUPS, combinations, kind_of
+from gpusep.experiment.identity import as_data
+from gpusep.experiment.specs import GROUPS, combinations, kind_of, option_defaults
 from gpusep.io.usercode.code import names_a_file
 from gpusep.methods.registry import method_classes
 from gpusep.methods.user import UserMethod
@@ -53,7 +52,6 @@ class Sweep:
         names = self.typed.pop("experiment", [None])
         self.experiments = [Experiment(name, self.config_dir, for_hydra) for name in names]
         self.notes: dict[str, None] = {}
-        self._training = cache(gpusep.load_results)
 
     @cached_property
     def hydra(self) -> HydraSettings:
@@ -104,13 +102,16 @@ class Sweep:
             for group in GROUPS:
                 spec |= self.preset(group, str(chosen.pop(group)))
             spec = _interpolated({key: spec[key] for key in spec if key not in self.removed} | chosen)
+            if spec.get("training"):  # which sets only the options that are not given
+                kind = kind_of("method", spec["method"])
+                defaults = {
+                    kind.key(k): as_data(v)
+                    for k, v in option_defaults(kind).items()
+                    if kind.key(k) not in chosen
+                }
+                spec = {key: value for key, value in spec.items() if defaults.get(key, ...) != as_data(value)}
             specs.append(spec | {"out": self.hydra.out(spec.get("out"))})
-
-        pairs = [(spec.pop("training", None), spec) for spec in specs]
-        trained = [trained_options(self._training(folder), spec) if folder else {} for folder, spec in pairs]
-        if any(folder for folder, _ in pairs) and not any(trained):
-            self.notes["training has no effect: these methods take no option from it."] = None
-        return [spec | options for spec, options in zip(specs, trained, strict=True)]
+        return specs
 
     @cache  # noqa: B019 (a Sweep lives as long as the program)
     def preset(self, group: str, name: str) -> Spec:

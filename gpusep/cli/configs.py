@@ -83,7 +83,7 @@ def set_by(*overrides: str) -> dict[str, Any]:
     chosen = {override.partition("=")[0] for override in overrides}
     config = plain(compose(*(f"{group}={BLANK}" for group in GROUPS if group not in chosen), *overrides))
     del config["hydra"]
-    defaults = plain(OmegaConf.create(RunOptions.defaults())) | dict.fromkeys(["training", *GROUPS])
+    defaults = plain(OmegaConf.create(RunOptions.defaults())) | dict.fromkeys(GROUPS)
     return {key: value for key, value in flattened(config) if defaults.get(key, ...) != value}
 
 

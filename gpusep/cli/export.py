@@ -18,7 +18,9 @@ def main(arguments: Namespace) -> int:
         specs = sweep.specs()
         if sweep.hydra.needs_a_launcher or sweep.hydra.is_search:
             raise InputError("export runs no jobs, so it takes no launcher, sweeper or callbacks")
-    cell, *others = build_cells([{k: v for k, v in spec.items() if "method." not in k} for spec in specs])
+    cell, *others = build_cells(
+        [{k: v for k, v in spec.items() if "method." not in k} | {"training": None} for spec in specs]
+    )
     if others or cell.run.out is None:
         raise InputError("export writes one scene, not a sweep, and needs out=DIR")
     if cell.scene.setup().per_bin:

@@ -21,7 +21,7 @@ examples:
 
 keys: experiment, scene, scene.*, speech, speech.*, method, method.*, metrics, metric.*,
 reference, mixtures, seed, device, batch_size, shard_size, examples, keep_audio, verify, retry,
-out, hydra/launcher, hydra/sweeper. --cfg job prints every option of the chosen scene and method."""
+training, out, hydra/launcher, hydra/sweeper. --cfg job prints every option of a scene and method."""
 
 HYDRA_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
@@ -60,6 +60,7 @@ def parser() -> argparse.ArgumentParser:
     report = command("report", "write FOLDER/report.html, with its tables and figures")
     report.add_argument("folder", type=Path)
     report.add_argument("--metric", help="the score that the findings lead with (sdr)")
+    report.add_argument("--against", metavar="METHOD", help="test this method against each other one")
 
     listen = command("listen", "write a blind listening test into FOLDER/listen/")
     listen.add_argument("folder", type=Path)

@@ -11,12 +11,12 @@ from gpusep.store.table import gather, refresh_results
 def main(arguments: Namespace) -> int:
     folder = ResultFolder(arguments.folder)
     gathered = gather(folder)
-    report = write_report(folder, gathered, arguments.metric)
     refresh_results(folder, gathered)
+    report = write_report(folder, gathered, arguments.metric, arguments.against)
     print(printed_means(report.design), end="\n\n")
     if report.opinions is not None:
         print(report.opinions.to_string(index=False, float_format="{:.3g}".format), end="\n\n")
     for sentence in [*report.findings, *report.cautions]:
         print(f"- {sentence}")
-    print(f"\nWrote {report.path}, with anova.csv, the other tables and figures/ beside it.")
+    print(f"\nWrote {report.path}, with paper_table.tex, the other tables and figures/ beside it.")
     return 0

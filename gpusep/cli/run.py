@@ -24,6 +24,7 @@ from gpusep.experiment.inputs import check_inputs, without_effect
 from gpusep.experiment.provenance import recipe_of
 from gpusep.experiment.specs import GROUPS, build_cells
 from gpusep.experiment.study import Finished, run_cells
+from gpusep.experiment.training import training_cautions, what_training_chose
 from gpusep.io.files import atomically, digest
 from gpusep.io.usercode.code import names_a_file
 from gpusep.store.folder import ResultFolder
@@ -43,7 +44,8 @@ def main(arguments: Namespace) -> int:
             print("---\n".join(configs), end="")
             return _show_hydra(sweep, None) if arguments.cfg == "all" else 0
         start = time.perf_counter()
-        for note in [*check_inputs(every_cell), *without_effect(every_cell), *sweep.notes]:
+        trained = [*what_training_chose(every_cell), *training_cautions(every_cell)]
+        for note in [*check_inputs(every_cell), *without_effect(every_cell), *trained, *sweep.notes]:
             print(note, flush=True)
         checking = (time.perf_counter() - start) / len(studies)
         return max(

@@ -31,11 +31,21 @@ class RunOptions(Options):
     keep_audio: bool = False
     verify: Annotated[int, Range(0, 10_000_000)] = 0
     retry: bool = False
+    training: str | None = None  # a result folder, whose best options each method takes
     out: str | None = None
 
     def of_mixtures(self) -> dict[str, Any]:
         """Those that change the mixtures or their references, and so belong to a cell."""
         return {"reference": self.reference, "seed": self.seed}
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """What a training run gave one cell."""
+
+    options: dict[str, Any]
+    said: str
+    cautions: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +59,7 @@ class Cell:
     departures: dict[str, dict[str, Any]]  # of each part's options from their first defaults
     ignored: dict[str, str]  # the keys that were set and have no effect, and why
     pools: Callable[[Speech], Pool]  # opens each speech source once in a sweep
+    tuned: Tuned | None = None
 
     @property
     def mixtures(self) -> int:

@@ -130,7 +130,13 @@ def plan(cells: Sequence[Cell], folder: ResultFolder) -> list[Holdings]:
         for path in holdings.stored.damaged:
             if path.suffix == ".parquet":
                 folder.set_aside(path)
-        folder.ask(holdings.stored, holdings.asked(), as_data(holdings.cell.config))
+        cell = holdings.cell
+        folder.ask(
+            holdings.stored,
+            holdings.asked(),
+            as_data(cell.config),
+            cell.tuned.cautions if cell.tuned else None,
+        )
     return planned
 
 

@@ -12,6 +12,7 @@ from gpusep.experiment.cell import Cell, RunOptions
 from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.identity import Settled, as_data, settled
 from gpusep.experiment.provenance import method_code
+from gpusep.experiment.training import Training
 from gpusep.io.files import digest
 from gpusep.methods.base import Method
 from gpusep.methods.pipeline import Dereverberation, Pipeline
@@ -19,7 +20,7 @@ from gpusep.methods.user import method_from
 from gpusep.metrics.declaration import Metric, plain_name
 from gpusep.metrics.registry import metric_options, option_need
 from gpusep.metrics.user import metric_from
-from gpusep.options import Options, RecordingSetup
+from gpusep.options import Options, RecordingSetup, checked
 from gpusep.runtime.devices import choose_device
 from gpusep.scenes.kinds import SCENES
 from gpusep.scenes.scene import Scene
@@ -52,8 +53,18 @@ def build_cells(specs: Sequence[Spec], pools: Callable[[Speech], Pool] | None = 
 
     settle = cache(partial(settled, resolve=cache(lambda options: options.resolve())))
     pools = pools or cache(Pool)
-    cells = (_cell(spec, kind, settle, metric_once, pools) for spec, kind in zip(specs, kinds, strict=True))
-    return distinct(cells, _as_typed)
+    training = cache(Training)
+
+    def built(spec: Spec, kind: dict[str, Any]) -> Cell:
+        folder, spec = checked("training", spec.get("training"), str | None), {**spec, "training": None}
+        cell = _cell(spec, kind, settle, metric_once, pools)
+        if folder is None:
+            return cell
+        tuned = training(folder).tuned(cell)
+        spec |= {f"method.{name}": value for name, value in tuned.options.items()}
+        return replace(_cell(spec, kind, settle, metric_once, pools), tuned=tuned)
+
+    return distinct(map(built, specs, kinds), _as_typed)
 
 
 def distinct(cells: Iterable[Cell], key: Callable[[Cell], str]) -> list[Cell]:
@@ -217,4 +228,5 @@ def _merged(first: Cell, second: Cell) -> Cell:
         spec=first.spec | most,
         metrics=(*first.metrics, *(second.metrics[k] for k in added)),
         ignored=first.ignored | second.ignored,
+        tuned=first.tuned or second.tuned,
     )

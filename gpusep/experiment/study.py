@@ -17,6 +17,7 @@ from gpusep.experiment.plan import Holdings, WorkUnit, plan, work_units
 from gpusep.experiment.provenance import method_code, recipe_of, watched
 from gpusep.experiment.runner import run_here
 from gpusep.experiment.specs import build_cells, combinations
+from gpusep.experiment.training import training_cautions
 from gpusep.store.columns import RAISED
 from gpusep.store.folder import ResultFolder
 from gpusep.store.recipe import Recipe
@@ -89,7 +90,7 @@ def study(
     if len({cell.run.out for cell in cells}) > 1:
         raise InputError("a study has one out folder")
     check_inputs(cells)
-    for sentence in without_effect(cells):
+    for sentence in (*without_effect(cells), *training_cautions(cells)):
         warnings.warn(sentence, stacklevel=2)
     with TemporaryDirectory() as scratch:
         launch = partial(run_here, on_failure=partial(warnings.warn, category=RuntimeWarning))

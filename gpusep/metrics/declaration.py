@@ -34,12 +34,17 @@ class Measure:
     higher_is_better: bool | None = None  # None: nothing says which is better, so nothing wins by it
     format: str = ".2f"  # in tables
     rank: int = 1000  # scores are listed in this order, and findings lead with the first
-    plot_rank: int | None = None  # the lowest two are drawn beside the leading score
+    plot_rank: int | None = None  # the other scores are drawn in this order, after the leading one
     moves_with_stft: bool = False  # its reference does, so it cannot rank methods
     pooled_over: Detail | None = None  # a mean weighs each row by this; otherwise all mixtures alike
     counts_failures: bool = False  # a silent or failed output has a score too, which means include
     floor: str | None = None  # the metric that gives the references' own score; a study adds it
     caution: str = ""  # said wherever it is shown
+
+    @property
+    def sign(self) -> int:
+        """Times a score, this is higher the better it is. A score with no direction counts upwards."""
+        return -1 if self.higher_is_better is False else 1
 
     def measure(self) -> "Measure":
         return Measure(**{field.name: getattr(self, field.name) for field in fields(Measure)})

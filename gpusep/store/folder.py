@@ -31,6 +31,7 @@ class Record:
     recipes: list[Recipe] = field(default_factory=list)  # the last asked for of each version, latest first
     config: dict[str, Any] = field(default_factory=dict)
     format_1: Format1Cell | None = None
+    training_cautions: list[str] = field(default_factory=list)  # of the options that training=FOLDER chose
     is_damaged: bool = False
 
 
@@ -133,12 +134,17 @@ class ResultFolder:
             if stored["format"] <= FORMAT:
                 old = stored if stored["format"] == 1 else stored["format_1"]
                 recipes = list(map(Recipe.from_json, stored.get("recipes", [])))
-                return Record(folder, stored["position"], recipes, stored["config"], old and Format1Cell(old))
+                cautions = stored.get("training_cautions", [])
+                return Record(
+                    folder, stored["position"], recipes, stored["config"], old and Format1Cell(old), cautions
+                )
         except DAMAGE:
             return Record(folder, is_damaged=True)
         raise InputError(f"{self.path} has format {stored['format']}: a newer gpusep wrote it")
 
-    def ask(self, cell: StoredCell, recipe: Recipe, config: dict[str, Any]) -> None:
+    def ask(
+        self, cell: StoredCell, recipe: Recipe, config: dict[str, Any], training_cautions: list[str] | None
+    ) -> None:
         """Makes this the version of the cell that the table puts first."""
         record, facts = cell.records[0], recipe.facts()
         others = [earlier for earlier in cell.recipes if not agree(facts, earlier.facts())]
@@ -150,6 +156,8 @@ class ResultFolder:
             "config": config,
             "recipes": [asdict(one) for one in (recipe, *others)],
             "format_1": record.format_1 and record.format_1.record,
+            # A later run that gives the same options by hand does not make them untuned.
+            "training_cautions": record.training_cautions if training_cautions is None else training_cautions,
         }
         write_json(record.folder / "cell.json", stored)
 

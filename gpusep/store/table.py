@@ -33,6 +33,15 @@ class Gathered:
     examples: Examples = field(default_factory=dict)
     cells: list[StoredCell] = field(default_factory=list)
 
+    def changed_options(self) -> dict[str, dict[str, Any]]:
+        """By cell, its method's options that are not the first defaults. Format 1 does not tell."""
+        changed = {}
+        for cell in (cell for cell in self.cells if cell.recipes):
+            method, config = cell.recipes[0].method, cell.records[0].config["method"]
+            keys = {*method.identity, *method.places}
+            changed[cell.id] = {name: value for name, value in config.items() if f"method.{name}" in keys}
+        return changed
+
     def stamp(self) -> bytes:
         """Changes with anything that the table is gathered from."""
         state = ([[s.path.name for s in c.shards], [r.asked_at for r in c.recipes]] for c in self.cells)

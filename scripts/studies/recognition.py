@@ -1,7 +1,7 @@
 """Word error rates on SMS-WSJ's recipe."""
 
 import gpusep
-from gpusep.analysis.report.findings import RUNAWAY_PERCENT
+from gpusep.analysis.report.cautions import RUNAWAY_PERCENT
 from scripts.studies.study import Study
 
 SPEECH = "speech.path=$DATA/transcribed speech.excerpts=utterances speech.split=test"

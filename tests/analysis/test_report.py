@@ -12,31 +12,13 @@ from scipy import stats
 
 import gpusep
 from gpusep.analysis.listening.ratings import read_ratings
-from gpusep.cli.main import run_command
+from gpusep.analysis.stats.conditions import by_drawn
+from gpusep.analysis.stats.design import Design
+from gpusep.analysis.stats.ranking import Ranking
 from gpusep.io import audio
 from gpusep.scenes.speech.corpora import Demo
 from gpusep.store.folder import ResultFolder
-
-HOSTILE = "=1+1 <img src=x onerror=alert(1)> $\\frac{ & 50%_#"
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    out = tmp_path_factory.mktemp("finished") / "out"
-    line = "run -m scene.noise_db=null,-20 method=multistage,auxiva scene.duration=1 mixtures=6 examples=1"
-    assert run_command([*line.split(), "method.iterations=20", f"out={out}"]) == 0
-    return out
-
-
-@pytest.fixture
-def out(finished, cli):
-    return Path(shutil.copytree(finished, "out")).resolve()
-
-
-@pytest.fixture
-def key(out, cli):
-    cli("listen out").ok()
-    return json.loads((out / "listen-key.json").read_text())
+from tests.analysis.tables import HOSTILE, simulated
 
 
 def ratings(key):
@@ -65,7 +47,7 @@ def test_the_report_holds_the_papers_anova_for_each_cell_null_levels_too(out, cl
 
     page = (out / "report.html").read_text()
     assert not re.search(r"https?://", page) and "gpusep run -m" in page
-    assert all((out / link).exists() for link in re.findall(r'href="([\w/]+\.\w+)"', page))
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'href="([^"]*)"', page))
 
 
 @pytest.mark.usefixtures("unrendered")
@@ -166,48 +148,57 @@ def test_a_listeners_name_is_one_name_in_any_unicode_form(out, key):
     assert read_ratings(ResultFolder(out)) == {("zoë", first): 2, ("zoë", second): 4}
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
-def test_in_a_browser_from_the_report_through_the_listening_test_to_mos(out, key, cli):
-    from playwright.sync_api import sync_playwright
+@pytest.mark.usefixtures("unrendered")
+def test_a_listener_who_stopped_early_is_named_and_moves_no_mos(out, key, cli):
+    rated = ratings(key)
+    ann, early = rated[rated["listener"] == "Ann"], rated[rated["listener"] == "Bo"][:3].assign(rating=5)
+    ann.to_csv(out / "ratings.csv", index=False)
+    assert "too small to tell" in cli("report out").ok()
+    alone = (out / "mos.csv").read_text()
+    assert "multistage: mask against smooth" in alone
+    early.to_csv(out / "ratings-bo.csv", index=False)
+    assert "bo rated 3 of 12 clips, and is left out" in cli("report out").ok()
+    assert (out / "mos.csv").read_text() == alone
 
+
+@pytest.mark.usefixtures("unrendered")
+def test_files_of_an_earlier_report_go_and_the_users_own_stay(out, key, cli):
+    ratings(key).to_csv(out / "ratings.csv", index=False)
+    assert "nan" not in cli("report out --metric pel").ok()
+    earlier = [out / "mos.csv", out / "mos.tex", out / "figures/curves_noise_db_sdr.pdf"]
+    assert all(path.exists() for path in earlier)
+    own = [out / "figures/mine.png", out / "mine.tex"]
+    for path in own:
+        path.write_text("mine")
+    (out / "ratings.csv").replace(out / "mos.csv")
+    cli("report out").refused("mos.csv holds ratings")
+    (out / "mos.csv").write_text('"MOS auxiva","listeners"\n')
     cli("report out").ok()
-    problems, orders = [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-quic"]
-        )
-        page = browser.new_context(offline=True).new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("requestfailed", lambda request: "ABORTED" in request.failure or problems.append(request.url))
-        page.goto((out / "report.html").as_uri())
-        assert "SDR" in page.inner_text("#findings")
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
-        assert page.eval_on_selector(
-            "audio", "async (clip) => (await clip.play(), clip.duration)"
-        ) == pytest.approx(1)
+    assert not any(path.exists() for path in earlier) and all(path.exists() for path in own)
 
-        page.goto((out / "listen" / "index.html").as_uri())
-        for listener, bonus in (('=Ann "A", <b>', 1), ("Bo", 2)):
-            page.fill("#listener", listener)
-            page.click("#start button")
-            orders.append([])
-            for number in range(len(key)):
-                if number == 3:
-                    page.reload()
-                assert f"Clip {number + 1} of" in page.inner_text("#place")
-                assert page.is_disabled("#scale button")
-                orders[-1].append(page.get_attribute("audio", "src").removesuffix(".wav"))
-                page.eval_on_selector("audio", "(clip) => clip.play()")
-                page.click(f"#scale button[value='{bonus + 2 * (key[orders[-1][-1]]['stage'] == 'smooth')}']")
-            with page.expect_download() as download:
-                page.click("#save")
-            download.value.save_as(out / download.value.suggested_filename)
-            with page.expect_navigation():
-                page.click("#leave")
-        assert orders[0] != orders[1] and sorted(orders[0]) == sorted(key)
 
-        cli("report out").ok()
-        page.goto((out / "report.html").as_uri())
-        assert "3.50" in page.inner_text("#mos ~ .scroll")
-    assert not problems
-    assert pd.read_csv(out / "mos.csv")["MOS multistage (mask)"].tolist() == [1.5, 1.5]
+@pytest.mark.usefixtures("unrendered")
+def test_against_tests_one_method_against_each_other_and_fills_the_papers_table(out, cli):
+    cli("report out --against auxva").refused("did you mean auxiva")
+    assert "auxiva has a mean SDR of" in cli("report out --against auxiva").ok()
+    rows = gpusep.load_results(out).query("final")
+    paper = pd.read_csv(out / "paper_table.csv", index_col="method")
+    means = rows.query("noise_db == -20").groupby("method")["sdr"].mean()
+    np.testing.assert_allclose(paper["SDR (dB), noise_db=-20"], means[paper.index])
+    assert (
+        paper["settings"]["auxiva"] == "iterations=20"
+        and paper["SDR (dB), noise_db=-20: best"][means.idxmax()]
+    )
+    assert set(pd.read_csv(out / "ranking.csv")["against"].dropna()) == {"auxiva"}
+    worst = rows.query("method == 'auxiva' and noise_db == -20").groupby("mixture")["sdr"].mean().idxmin()
+    spread = pd.read_csv(out / "spread.csv").query("method == 'auxiva' and condition == 'noise_db=-20'")
+    assert spread["worst mixtures"].item().startswith(f"no. {worst},")
+
+
+def test_scores_are_binned_by_what_each_mixture_drew():
+    table = simulated(40, effect=1)
+    table["rt60_drawn"] = 0.2 + table["mixture"] / 100
+    bins = by_drawn(Ranking(Design(table.assign(overlap_drawn=1.0)), "sdr"))
+    expected = table.groupby(["method", table["mixture"] // 8])[["rt60_drawn", "sdr"]].mean()
+    assert set(bins["drawn"]) == {"rt60_drawn"}
+    np.testing.assert_allclose(bins[["centre", "mean"]], expected)

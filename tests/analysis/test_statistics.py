@@ -1,24 +1,18 @@
-import gc
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 from statsmodels.stats.anova import AnovaRM
+from statsmodels.stats.multitest import multipletests
 
 import gpusep
+from gpusep.analysis.stats.clustered import estimate_mean
 from gpusep.analysis.stats.design import Design
 from tests.analysis.tables import simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
-
-
-@pytest.fixture(autouse=True)
-def quick_garbage_collection():
-    """statsmodels collects garbage at every Holm correction, and each trial here has one."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 def rejection_rate(mixtures, **options):
@@ -46,6 +40,53 @@ def test_with_no_true_effect_3_to_8_percent_are_rejected(mixtures, options):
     assert 0.03 <= rejection_rate(mixtures, **options) <= 0.08
 
 
+def rejected(mixtures, talkers, layouts, spread=(0, 0), power=None, trials=5000, per_mixture=2):
+    """The share of trials, on five draws of the talkers.
+
+    ``spread`` is the talkers' and the layouts' standard deviation, beside a mixture's own of 1. The true
+    mean is zero, or what a test that knew the variances would find with this ``power``.
+    """
+    random, found = np.random.default_rng([mixtures, talkers, layouts]), []
+    for _ in range(5):
+        who = random.random((mixtures, talkers)).argsort()[:, :per_mixture]
+        where = np.arange(mixtures) % layouts
+        Z = [np.eye(mixtures), spread[0] * np.eye(talkers)[who].mean(1), spread[1] * np.eye(layouts)[where]]
+        values = sum(one @ random.normal(size=(one.shape[1], trials // 5)) for one in Z)
+        error = np.sqrt(sum(np.square(one.mean(0)).sum() for one in Z))
+        values += error * stats.norm.ppf([0.975, power]).sum() if power else 0
+        found.append(estimate_mean(values, {"talker": who, "layout": where[:, None]}).p < 0.05)
+    return np.mean(found)
+
+
+@pytest.mark.parametrize("talkers", [6, 12, 48])
+@pytest.mark.parametrize(("mixtures", "layouts"), [(50, 2), (50, 3), (50, 6), (50, 50), (200, 4), (200, 50)])
+def test_false_alarms_stay_at_or_below_8_percent(mixtures, talkers, layouts):
+    for spread in product([0, 0.6, 2], [0, 0.3, 1]):
+        assert rejected(mixtures, talkers, layouts, spread) <= 0.08, spread
+
+
+@pytest.mark.parametrize("spread", [(0, 0), (1, 0.5)])
+@pytest.mark.parametrize(("talkers", "layouts", "least"), [(12, 6, 0.52), (48, 50, 0.7)])
+def test_power_is_near_that_of_a_test_that_knows_the_variances(talkers, layouts, least, spread):
+    assert rejected(50, talkers, layouts, spread, power=0.8) >= least
+
+
+@pytest.mark.parametrize(
+    ("spread", "effect", "grows"),
+    [((0, 0), 0.15, "mixtures"), ((3, 0), 0.9, "talkers"), ((0, 2), 0.9, "layouts")],
+)
+def test_the_size_that_is_advised_does_settle_a_difference(spread, effect, grows):
+    sizes = {"mixtures": 60, "talkers": 20, "layouts": 10}
+    table = simulated(**sizes, spread=spread, trials=60)
+    scores, is_b = table.filter(regex="sdr|trial").columns, table["method"] == "b"
+    seen = table.loc[is_b, scores].mean() - table.loc[~is_b, scores].mean()
+    table.loc[is_b, scores] += effect - seen
+    tests = gpusep.compare(table).query("verdict == 'not established'")
+    assert tests[f"{grows}_needed"].notna().mean() > 0.9
+    advised = {kind: int(tests[f"{kind}_needed"].fillna(now).median()) for kind, now in sizes.items()}
+    assert 0.65 < rejection_rate(**advised, spread=spread, effect=effect) < 0.99
+
+
 @pytest.mark.parametrize("mixtures", [50, 2000])
 def test_a_planted_effect_is_found(mixtures):
     assert rejection_rate(mixtures, effect=1.5) > 0.9
@@ -70,11 +111,42 @@ def grid(**options):
     return pd.concat(parts).drop(columns="cell")
 
 
-def test_holms_correction_spans_the_comparisons_of_one_kind():
-    tests = gpusep.compare(grid()).query("between == 'method'").sort_values("p_paired")
-    np.testing.assert_allclose(
-        tests["p_holm"], np.maximum.accumulate(tests["p_paired"] * [3, 2, 1]).clip(upper=1)
+def five_methods():
+    parts = (
+        simulated(30, effect=k / 4, seed=k, trials=4).query("method == 'b'").assign(method=f"m{k}", rt60=rt60)
+        for k in range(5)
+        for rt60 in (0.1, 0.2)
     )
+    return pd.concat(parts).assign(cell=lambda table: table["method"] + table["rt60"].astype(str))
+
+
+@pytest.mark.parametrize(("against", "family"), [(None, 10), ("m1", 4)])
+def test_holms_correction_spans_the_methods_of_one_condition_and_its_intervals_agree(against, family):
+    table = five_methods()
+    table["sdr"] += 3 * table["method"].str[1].astype(int)
+    tests = gpusep.compare(table, against=against).query("between == 'method'")
+    for _, one in tests.groupby(["rt60", "metric"]):
+        assert one["family"].tolist() == [family] * family and against in (None, *one["b"].unique()[:1])
+        np.testing.assert_allclose(one["p_holm"], multipletests(one["p_paired"], method="holm")[1])
+    is_real = tests["verdict"] == "real"
+    assert is_real.any() and (~is_real & (tests["p_paired"] < 0.05)).any()
+    assert is_real.equals(tests["p_holm"] < 0.05) and is_real.equals(
+        tests["low_holm"] * tests["high_holm"] > 0
+    )
+    assert (tests["low_holm"] <= tests["low"]).all()
+
+
+def test_a_stages_family_is_that_stage_in_each_condition():
+    stages = (grid().query("method == 'b'").assign(stage=name, final=name == "c") for name in "abc")
+    tests = gpusep.compare(pd.concat(stages), "sdr").query("between == 'stage'")
+    assert tests["family"].tolist() == [3] * 6
+
+
+def test_scores_that_differ_by_rounding_alone_are_not_told_apart():
+    table = simulated(30).query("method == 'a'")
+    again = table.assign(method="b", cell="b", sdr=table["sdr"] + 1e-6)
+    (test,) = gpusep.compare(pd.concat([table, again])).itertuples()
+    assert (test.difference, test.verdict) == (0, "not established")
 
 
 def test_repeated_measures_anova_matches_statsmodels_where_nothing_is_shared():

@@ -75,8 +75,7 @@ def test_a_study_scores_and_keeps_an_oracle_with_spare_outputs(sweep):
 
 
 def test_the_report_ranks_a_users_oracles_apart():
-    from gpusep.analysis.report.findings import findings
-    from gpusep.analysis.stats.anova import repeated_measures_anova
+    from gpusep.analysis.report.findings import Findings
     from gpusep.analysis.stats.design import Design
 
     def ideal(mixture, images):
@@ -85,7 +84,7 @@ def test_the_report_ranks_a_users_oracles_apart():
     table = gpusep.study({"method": [ideal, "auxiva", "unprocessed"]}, SMALL)
     for name in ("oracle_ideal", "v1.py:oracle_ideal"):
         design = Design(table.replace({"method": {"oracle_ideal": name}}))
-        said = findings(design, gpusep.compare(design), repeated_measures_anova(design), "si_sdr")[0]
+        said = Findings(design, "si_sdr").sentences()[0]
         assert "of the blind methods" in said and "ideal" not in said
 
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gpusep.analysis.papers.ebs_training import trained_percent, training_tables
+from gpusep.analysis.papers.ebs_training import sqc_criterion, training_tables
 from gpusep.analysis.stats.design import Design
+from gpusep.analysis.stats.settings import Merit
 from gpusep.analysis.table import Table
 from gpusep.store.examples import Examples
 
@@ -14,9 +15,9 @@ if TYPE_CHECKING:
     from gpusep.analysis.drawing import Drawing
 
 
-def trained_options(training: pd.DataFrame, spec: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of a cell that the table of a training run settles."""
-    return trained_percent(training, spec)
+def own_criterion(design: Design, cell: Mapping[str, Any]) -> tuple[str, Merit] | None:
+    """The name and the merit by which a cell's paper would choose its options from this training run."""
+    return sqc_criterion(design, cell)
 
 
 def paper_tables(design: Design) -> Iterator[Table]:

@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from gpusep.analysis.stats.design import Design
+from gpusep.analysis.stats.settings import Merit
 from gpusep.analysis.table import Table
 from gpusep.errors import InputError
 
@@ -42,16 +45,18 @@ def training_tables(table: pd.DataFrame) -> Iterator[Table]:
         )
 
 
-def trained_percent(training: pd.DataFrame, spec: Mapping[str, Any]) -> dict[str, Any]:
-    """The test phase: ``ebs`` takes the p that training chose, unless it is given one."""
-    if spec["method"] != "ebs" or spec.get("method.energy_percent") is not None:
-        return {}
-    curves, sources, mixing = (
-        quality_curves(training),
-        spec["scene.sources"],
-        spec.get("scene.mixing", "time"),
-    )
-    best = curves[curves["best"] & (curves["sources"] == sources) & (curves["mixing"] == mixing)]
-    if best.empty:
+def sqc_criterion(design: Design, cell: Mapping[str, Any]) -> tuple[str, Merit] | None:
+    """For ``ebs``, whose p depends on the number of talkers, after a training phase like the paper's."""
+    if cell["method"] != "ebs" or not has_training(design.table):
+        return None
+    curves, sources, mixing = quality_curves(design.table), cell["sources"], cell.get("mixing", "time")
+    curve = curves[(curves["sources"] == sources) & (curves["mixing"] == mixing)].dropna(subset="sqc")
+    if curve.empty:
         raise InputError(f"the training run has no cells with {sources} sources and mixing={mixing}")
-    return {"method.energy_percent": float(best["energy_percent"].iloc[0])}
+    sqc = (
+        design.cells["energy_percent"]
+        .map(curve.set_index("energy_percent")["sqc"])
+        .astype(float)
+        .fillna(-np.inf)
+    )
+    return "SQC", lambda sample: sqc[sample.cell]

@@ -1,146 +1,172 @@
-"""The figures of any sweep: curves, distributions, and quality against time."""
+"""The figures of any sweep. Each is as narrow as a paper's column or a phone."""
 
-from collections.abc import Iterator, Sequence
-from textwrap import fill
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.axes import Axes
+import pandas as pd
 from matplotlib.figure import Figure
 
-from gpusep.analysis.drawing import Drawing, legend, log_time_axis, look, panels
-from gpusep.analysis.labels import axis_label, level_order, level_text, levels_text, option_measure
+from gpusep.analysis.drawing import NARROW, Drawing, legend, log_time_axis, look, panels
+from gpusep.analysis.labels import axis_label, levels_text, option_measure
+from gpusep.analysis.report.charts import MOST_CURVES, MOST_ROWS, chart, label_rows, spread
 from gpusep.analysis.stats.clustered import estimate_mean
 from gpusep.analysis.stats.comparisons import lines_along
-from gpusep.analysis.stats.design import Design, StageScores
-from gpusep.analysis.stats.pooling import weighted_mean
-
-MOST_ROWS, MOST_LINES, MOST_BOXES = 4, 12, 30
-
-
-def sweep_figures(design: Design, metric: str) -> Iterator[Drawing]:
-    plot_ranks = {name: one.plot_rank for name, one in design.measures.items() if one.plot_rank}
-    others = sorted(plot_ranks.keys() - {metric}, key=lambda name: (plot_ranks[name], name))
-    for number, factor in enumerate(design.factors, 1):
-        if lines := lines_along(factor, design.samples):
-            name = factor if factor.isidentifier() else number
-            yield Drawing(f"curves_{name}", *_curves(design, factor, lines, [metric, *others[:2]]))
-    scored = [s for s in design.samples if np.isfinite(_scores(design, s, metric)).any()]
-    if scored:
-        yield Drawing("distributions", *_distributions(design, scored, metric))
-    if scored and "seconds" in design.metrics and metric != "seconds":
-        yield Drawing("quality_against_time", *_against_time(design, scored, metric))
+from gpusep.analysis.stats.design import Design, StageScores, grouped
+from gpusep.analysis.stats.ranking import OVERALL, Ranking
+from gpusep.store.columns import SECONDS
 
 
-def spread(items: Sequence[Any], most: int) -> list[Any]:
-    """At most so many, evenly spaced."""
-    return [
-        items[k] for k in np.unique(np.linspace(0, len(items) - 1, min(most, len(items))).round()).astype(int)
+def overview(ranking: Ranking, suffix: str = "") -> Drawing:
+    """One score in one figure: against the factor if there is just one, and otherwise method by method."""
+    design, measure = ranking.design, ranking.measure
+    if len(design.factors) == 1 and (curves := _curves(design, design.factors[0], measure.name, suffix)):
+        return curves
+    shown = ranking.columns[ranking.leading]
+    if len(shown) == 1 and (cell := next(iter(shown.values())).cell):
+        shown = {sample.name: sample for sample in design.samples if sample.cell == cell}
+    points = [
+        ("", name, None, *_mean_and_margin(s, ranking.column)) for name, s in shown.items() if s.has_output
     ]
-
-
-def _scores(design: Design, sample: StageScores, metric: str) -> np.ndarray:
-    return sample.scores[:, design.metrics.index(metric)]
-
-
-def _mean_and_margin(design: Design, samples: list[StageScores], metric: str) -> np.ndarray:
-    found = (estimate_mean(s.terms(design.columns_of(metric)), list(s.groups.values())) for s in samples)
-    return np.array([(one.mean[0], one.margin[0]) for one in found]).T
-
-
-def _curves(
-    design: Design, factor: str, lines: list[list[StageScores]], metrics: list[str]
-) -> tuple[str, Figure]:
-    def name_of(line: list[StageScores]) -> str:
-        options = levels_text(line[0].levels, without=[factor, *design.scene_factors])
-        return ", ".join(filter(None, [line[0].name, options]))
-
-    total = len(lines)
-    if len(set(map(name_of, lines))) > MOST_LINES // 2:
-        lines = [line for line in lines if line[0].final]
-    names = spread(list(dict.fromkeys(map(name_of, lines))), MOST_LINES)
-    scenes: dict[str, list[list[StageScores]]] = {}
-    for line in (line for line in lines if name_of(line) in names):
-        scene = levels_text({k: line[0].levels[k] for k in design.scene_factors}, without=[factor])
-        scenes.setdefault(scene, []).append(line)
-    shown = spread(list(scenes), MOST_ROWS)
-
-    levels = sorted({s.levels[factor] for line in lines for s in line}, key=level_order)
-    numeric = all(type(level) in (int, float) for level in levels) and factor not in (
-        "nfft",
-        "window_length",
-        "seed",
+    figure, omitted = chart(points or [("", "", None, np.nan, np.nan)], measure, measure)
+    where = (
+        f" over {len(ranking.conditions)} conditions"
+        if ranking.leading == OVERALL
+        else f" with {ranking.leading}"
     )
-    place = {level: level if numeric else k for k, level in enumerate(levels)}
-    figure, axes = panels(len(shown), len(metrics), sharex=True, sharey="col")
-    handles = {}
-    for scene, row in zip(shown, axes, strict=True):
-        row[0].set_title(fill(scene, 45), loc="left")
-        for metric, ax in zip(metrics, row, strict=True):
-            for line in scenes[scene]:
-                x, style = [place[s.levels[factor]] for s in line], look(names.index(name_of(line)))
-                mean, margin = _mean_and_margin(design, line, metric)
-                (handles[name_of(line)],) = ax.plot(x, mean, **style)
-                ax.fill_between(x, mean - margin, mean + margin, color=style["color"], alpha=0.15, lw=0)
-            ax.set_ylabel(axis_label(design.measures[metric]))
-    for ax in axes[-1]:
-        ax.set_xlabel(axis_label(option_measure(factor)))
-        if not numeric or len(levels) <= 5:
-            ax.set_xticks(list(place.values()), [fill(level_text(level)[-36:], 12) for level in levels])
-    legend(figure, handles)
-    drawn = sum(len(scenes[scene]) for scene in shown)
-    some = f" {drawn} of {total} curves are drawn; means.csv has them all." if drawn < total else ""
-    return f"Means against {option_measure(factor).label}, with 95% confidence bands.{some}", figure
+    chosen = ", each at its own best setting" * any(entry.was_chosen for entry in ranking.entries.values())
+    caption = f"Mean {measure.label}{where * bool(ranking.leading)}{chosen}, with 95% intervals.{omitted}"
+    return Drawing(f"methods{suffix}", caption, figure)
 
 
-def _distributions(design: Design, samples: list[StageScores], metric: str) -> tuple[str, Figure]:
-    shown = spread(
-        samples if len(samples) <= MOST_BOXES else [s for s in samples if s.final] or samples, MOST_BOXES
+def under_which_conditions(ranking: Ranking, drawn: pd.DataFrame) -> Iterator[Drawing]:
+    design, measure = ranking.design, ranking.measure
+    for factor in design.factors if len(design.factors) > 1 else []:
+        yield from filter(None, [_curves(design, factor, measure.name)])
+    for fact, bins in drawn.groupby("drawn", sort=False) if len(drawn) else []:
+        points = [
+            (
+                row.condition if pd.notna(row.condition) else "",
+                row.method,
+                row.centre,
+                row.mean,
+                row.high - row.mean,
+            )
+            for row in bins.itertuples()
+        ]
+        across = option_measure(fact.removesuffix("_drawn"))
+        figure, omitted = chart(points, across, measure)
+        caption = f"Mean {measure.label} against each mixture's {across.label}, in bins, with 95% intervals."
+        yield Drawing(f"drawn_{across.name}", caption + omitted, figure)
+    yield from _distributions(ranking)
+
+
+def other_scores(ranking: Ranking) -> Iterator[Drawing]:
+    design = ranking.design
+    floors = {measure.floor for measure in design.measures.values()}
+    others = [
+        m for m in design.measures.values() if m not in (ranking.measure, SECONDS) and m.name not in floors
+    ]
+    for number, measure in enumerate(sorted(others, key=lambda measure: measure.plot_rank or np.inf), 1):
+        yield overview(Ranking(design, measure.name), f"_{_in_a_file_name(measure.name, number)}")
+    if SECONDS.name in design.metrics and ranking.measure != SECONDS:
+        yield from _against_time(ranking)
+
+
+def _in_a_file_name(name: str, number: int) -> str | int:
+    return name if name.isidentifier() else number
+
+
+def _mean_and_margin(sample: StageScores, column: int) -> tuple[float, float]:
+    found = estimate_mean(sample.terms([column]), sample.groups)
+    return found.mean[0], found.margin[0]
+
+
+def _curves(design: Design, factor: str, metric: str, suffix: str = "") -> Drawing | None:
+    def name_of(sample: StageScores) -> str:
+        options = levels_text(sample.levels, without=[factor, *design.scene_factors])
+        return ", ".join(
+            filter(None, [sample.name if has_stages or not sample.final else sample.method, options])
+        )
+
+    column, across = design.metrics.index(metric), option_measure(factor)
+    has_stages = len(design.method_factors) == 1 and len(design.factors) == 1
+    samples = design.samples if has_stages else design.last_stages(metric)
+    lines = lines_along(factor, [s for s in samples if s.has_output and np.isfinite(s.means[column])])
+    points = [
+        (
+            levels_text(design.condition_of(s), without=[factor]),
+            name_of(max(line, key=lambda sample: len(sample.levels))),
+            s.levels[factor],
+            *_mean_and_margin(s, column),
+        )
+        for line in lines
+        for s in line
+    ]
+    if not points:
+        return None
+    figure, omitted = chart(points, across, design.measures[metric])
+    caption = f"Mean {design.measures[metric].label} against {across.label}, with 95% intervals.{omitted}"
+    return Drawing(
+        f"curves_{_in_a_file_name(factor, design.factors.index(factor) + 1)}{suffix}", caption, figure
     )
-    figure = Figure((8, 0.9 + 0.24 * len(shown)), layout="constrained")
-    ax: Axes = figure.subplots()
-    values = [scores[np.isfinite(scores)] for scores in (_scores(design, s, metric) for s in shown)]
-    boxes = ax.boxplot(
-        values,
+
+
+def _distributions(ranking: Ranking) -> Iterator[Drawing]:
+    """Of all conditions together."""
+    scores = {
+        name: np.concatenate(
+            [sample.penalised[:, ranking.column] for sample in ranking.entries[name].samples.values()]
+        )
+        for name in ranking.order
+    }
+    scores = {name: values[np.isfinite(values)] for name, values in scores.items()}
+    if not (names := spread([name for name, values in scores.items() if len(values) > 1], MOST_ROWS)):
+        return
+    figure = Figure((NARROW, 0.8 + 0.3 * len(names)), layout="constrained")
+    ax = figure.subplots()
+    ax.boxplot(
+        [scores[name] for name in names],
+        positions=range(len(names)),
         orientation="horizontal",
         whis=(0, 100),
         widths=0.6,
         patch_artist=True,
+        boxprops={"facecolor": look(0)["color"] + "88", "linewidth": 0.7},
         medianprops={"color": "black"},
     )
-    names = list(dict.fromkeys(sample.name for sample in shown))
-    for box, sample in zip(boxes["boxes"], shown, strict=True):
-        box.set(facecolor=look(names.index(sample.name))["color"] + "88", linewidth=0.7)
-    ax.set_yticks(
-        range(1, len(shown) + 1), [f"{s.name}  {levels_text(s.levels)}"[:70].strip() for s in shown]
-    )
-    ax.invert_yaxis()
-    ax.set_xlabel(axis_label(design.measures[metric]))
-    some = f" {len(shown)} of {len(samples)} are drawn." if len(shown) < len(samples) else ""
-    return f"{design.measures[metric].label} of single mixtures: least, quartiles and greatest.{some}", figure
-
-
-def _against_time(design: Design, samples: list[StageScores], metric: str) -> tuple[str, Figure]:
-    names = list(dict.fromkeys(sample.name for sample in samples))
-    if len(names) > MOST_LINES:
-        samples = [sample for sample in samples if sample.final]
-    figure, ((ax,),) = panels(1, 1, height=3.6)
-    figure.set_figwidth(7)
-    handles = {}
-    for number, name in enumerate(dict.fromkeys(sample.name for sample in samples)):
-        own = [sample for sample in samples if sample.name == name]
-        means = np.array([weighted_mean(sample.scores, sample.weights) for sample in own])
-        seconds, quality = means[:, design.columns_of(["seconds", metric])].T
-        (handles[name],) = ax.plot(seconds, quality, linestyle="", **look(number) | {"markersize": 6})
-    ax.set(
-        xscale="log",
-        xlabel=axis_label(design.measures["seconds"]),
-        ylabel=axis_label(design.measures[metric]),
-    )
-    log_time_axis(ax.xaxis)
-    legend(figure, handles)
-    return (
-        f"Mean {design.measures[metric].label} against separation time, a point for each cell. "
-        "A stage's time includes those before it.",
+    label_rows(ax, names)
+    ax.set_xlabel(axis_label(ranking.measure))
+    where = " in all conditions" * (len(ranking.conditions) > 1)
+    yield Drawing(
+        "distributions",
+        f"{ranking.measure.label} of single mixtures{where}: least, quartiles and greatest.",
         figure,
     )
+
+
+def _against_time(ranking: Ranking) -> Iterator[Drawing]:
+    design, measure = ranking.design, ranking.measure
+    columns = design.columns_of([SECONDS.name, measure.name])
+    timed = [
+        s
+        for s in design.samples
+        if s.has_output and np.isfinite(s.means[columns]).all() and s.means[columns[0]] > 0
+    ]
+    by_name = grouped(timed, lambda sample: sample.name)
+    if len(by_name) > MOST_CURVES:
+        by_name = grouped([s for s in timed if s.final] or timed, lambda sample: sample.name)
+    if not by_name:
+        return
+    figure, ((ax,),) = panels(1, 1, height=3)
+    handles = {}
+    for number, (name, own) in enumerate(by_name.items()):
+        seconds, quality = np.transpose([sample.means[columns] for sample in own])
+        (handles[name],) = ax.plot(seconds, quality, linestyle="", **look(number) | {"markersize": 6})
+    ax.set(xscale="log", xlabel=axis_label(SECONDS), ylabel=axis_label(measure))
+    log_time_axis(ax.xaxis)
+    legend(figure, handles)
+    caption = (
+        f"Mean {measure.label} against separation time, a point for each condition and setting. "
+        "A stage's time includes those before it."
+    )
+    yield Drawing("quality_against_time", caption, figure)

@@ -1,209 +1,135 @@
-"""What a study found, in plain sentences."""
+"""What a study found, in sentences that can be quoted. Their numbers and verdicts are the tables'."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gpusep.analysis.labels import amount, level_text, levels_text, p_text
+from gpusep.analysis.labels import amount, gap, listed, option_measure, p_text
+from gpusep.analysis.report.claims import verdict, what_is_left_open
+from gpusep.analysis.report.standings import Standing, tally
+from gpusep.analysis.stats.anova import repeated_measures_anova
 from gpusep.analysis.stats.clustered import LEVEL
-from gpusep.analysis.stats.comparisons import lines_along
-from gpusep.analysis.stats.design import Design, StageScores, aligned
-from gpusep.analysis.stats.pooling import weighted_mean
-from gpusep.metrics.declaration import Measure, plain_name
-from gpusep.store.columns import SECONDS
-from gpusep.store.naming import earlier_versions
+from gpusep.analysis.stats.comparisons import compare, trends
+from gpusep.analysis.stats.design import Design, grouped
+from gpusep.analysis.stats.paired import REAL
+from gpusep.analysis.stats.ranking import Ranking
+from gpusep.metrics.declaration import plain_name
 
-MOST_OF_A_KIND = 6
-RUNAWAY_PERCENT = 300
+MOST_CONDITIONS, MOST_METHODS = 4, 6  # with sentences of their own
 
 
-def findings(design: Design, tests: pd.DataFrame, effects: pd.DataFrame, metric: str) -> list[str]:
-    tests, measure = tests[tests["metric"] == metric], design.measures[metric]
-    sentences = [
-        *_methods(design, tests[tests["between"] == "method"], metric),
-        *_factors(design, effects[effects["metric"] == metric], metric),
-        *_stages(tests[tests["between"] == "stage"], measure),
-    ]
-    only = max(reversed(design.samples), key=lambda sample: not np.isnan(_mean(design, sample, metric)))
-    mean = f"{only.name} has a mean {measure.label} of {amount(_mean(design, only, metric), measure)}."
-    return [*(sentences or [mean]), *_floors(design)]
+class Findings:
+    """The statistics of one study and one score."""
 
+    def __init__(self, design: Design, metric: str, against: str | None = None) -> None:
+        self.design, self.measure = design, design.measures[metric]
+        self.ranking = Ranking(design, metric, against)
+        method = self.ranking.against and self.ranking.entries[self.ranking.against].method
+        self.tests = compare(design, against=method)
+        self.effects, self.trends = repeated_measures_anova(design), trends(design, metric)
 
-def cautions(design: Design, tests: pd.DataFrame) -> Iterator[str]:
-    finals = [sample for sample in design.samples if sample.final]
-    if design.cells.get("synthetic", pd.Series([False])).any():
-        yield "The speech is synthetic (the demo voices). Use speech.path=DIR for real talkers."
-    yield from design.cautions()
-    for name, measure in design.measures.items():
-        if measure.floor and (count := int((design.table[name] > RUNAWAY_PERCENT).sum())):
-            yield (
-                f"{count} output(s) have a {measure.label} above {RUNAWAY_PERCENT} %, as when a recogniser "
-                f"repeats itself. They weigh heavily on means and widen intervals: read {name}_hypothesis."
-            )
-    if earlier := earlier_versions(design.table):
-        yield earlier
-    for method in design.method_factors:
-        own = [sample for sample in finals if sample.method == method]
-        failed, missing = sum(s.failed for s in own), sum(s.missing for s in own)
-        if failed or missing:
-            yield (
-                f"{method} failed on {failed} of {sum(len(s.mixtures) for s in own)} mixtures and left "
-                f"{missing} output(s) missing. {' '.join(_how_failures_count(design))}"
-            )
-        if unscored := int(sum(s.unscored.max(initial=0) for s in own)):
-            yield f"{method} has {unscored} output(s) without some score; the error column says why."
-        if any(True in s.traits.get("outside_assumptions", ()) for s in own):
-            yield f"{method} was run on microphones that it was not designed for."
-    if single := sum(sample.has_one_layout for sample in finals):
-        yield (
-            f"{'Every cell uses' if single == len(finals) else f'{single} cell(s) use'} one layout, so "
-            "findings hold for those positions alone. scene.layouts=50 draws random ones."
+    @cached_property
+    def rankings(self) -> list[Ranking]:
+        """The leading score's, and those of the error rates."""
+        rates = (
+            name
+            for name, measure in self.design.measures.items()
+            if measure.floor and measure != self.measure
         )
-    for flag, advice in (
-        ("different reference microphones", "method.mic=0 puts multistage at microphone 0"),
-        ("different devices", "their times cannot be compared"),
-        ("different versions of the method", "running every command again renews them"),
-        ("different speech", "their talkers are taken for different people"),
-    ):
-        if tests["flags"].astype(str).str.contains(flag).any():
-            yield f"Some comparisons have {flag} on their two sides: {advice}."
+        return [self.ranking, *(Ranking(self.design, name) for name in rates)]
 
+    def sentences(self) -> list[str]:
+        """The first is the overall answer."""
+        others = (Standing(ranking, ranking.leading).answer() for ranking in self.rankings[1:])
+        return [
+            *self._methods(),
+            *self._interactions(),
+            *self._factors(),
+            *self._stages(),
+            *others,
+            *self._floors(),
+        ]
 
-def _how_failures_count(design: Design) -> Iterator[str]:
-    measures = [measure for name, measure in design.measures.items() if name != SECONDS.name]
-    counting = [measure.label for measure in measures if measure.counts_failures and measure.floor]
-    yield from (f"{label} counts those as all deletions." for label in counting)
-    if not all(measure.counts_failures for measure in measures):
-        its = "Its other means" if counting else "Its means"
-        yield f"{its} leave those out, which can flatter it; comparisons score them as unprocessed."
+    def _methods(self) -> Iterator[str]:
+        ranking = self.ranking
+        leading = Standing(ranking, ranking.leading)
+        yield from filter(None, [leading.answer(), leading.left_open()])
+        yield from leading.each_rival() if ranking.against else []
+        if len(ranking.conditions) > MOST_CONDITIONS:
+            yield from filter(None, [tally(ranking)])
+            return
+        for one in (Standing(ranking, name) for name in ranking.conditions if name != ranking.leading):
+            if one.rivals:
+                yield f"{one.answer()} {one.left_open()}".strip()
 
+    def _interactions(self) -> Iterator[str]:
+        effects = self.effects[self.effects["metric"] == self.measure.name]
+        for effect in effects[effects["effect"].str.startswith("method × ")].dropna(subset="p").itertuples():
+            factor = option_measure(effect.effect.removeprefix("method × ")).label
+            depend = "depend" if effect.p < LEVEL else "are not shown to depend"
+            gaps = f"The gaps in {self.measure.label} between the methods"
+            yield f"{gaps} {depend} on {factor} ({p_text(effect.p)})."
 
-def _is_oracle(method: str) -> bool:
-    """A user's is named as ours are, after its file where two files have one of that name."""
-    return method.rpartition(":")[2].startswith("oracle_")
-
-
-def _mean(design: Design, sample: StageScores, metric: str) -> float:
-    """With failures scored as unprocessed, so that failing cannot win."""
-    column = design.metrics.index(metric)
-    return float(weighted_mean(sample.penalised[:, column], sample.weights[:, column]))
-
-
-def _verdict(test: Any, sign: float) -> str:
-    if np.isnan(test.p_holm):
-        return "not tested"
-    low, high = sorted((sign * test.low, sign * test.high))
-    interval = f"95% interval {low:.3g} to {high:.3g}, Holm's {p_text(test.p_holm)}"
-    real = "a real difference" if test.p_holm < LEVEL else "which could be chance"
-    return f"{real} ({'; '.join(filter(None, [interval, test.flags]))})"
-
-
-def _by_scene(design: Design, metric: str) -> dict[str, list[StageScores]]:
-    """The last stages that have this score."""
-    scenes: dict[str, list[StageScores]] = {}
-    for sample in design.samples:
-        if sample.final and not np.isnan(_mean(design, sample, metric)):
-            scene = levels_text({name: sample.levels[name] for name in design.scene_factors})
-            scenes.setdefault(scene, []).append(sample)
-    return scenes
-
-
-def _floors(design: Design) -> Iterator[str]:
-    """An error rate means little without that of the references."""
-    for name, measure in design.measures.items():
-        floor = f"{measure.floor}{name.removeprefix(plain_name(name))}"
-        if (
-            floor not in design.measures or "@" in name.rpartition("]")[2]
-        ):  # an earlier version's is tagged apart
-            continue
-        judge = ", ".join(design.table[f"{name}_model"].dropna().unique())
-        for scene, samples in list(_by_scene(design, name).items())[:MOST_OF_A_KIND]:
-            shared, _ = aligned(samples, design.columns_of([name, floor]))
-            if not (count := np.isfinite(shared[0]).sum(0)).all():
+    def _factors(self) -> Iterator[str]:
+        measure, ranking = self.measure, self.ranking
+        first = dict.fromkeys(
+            ranking.entries[name].method for name in filter(None, [ranking.against, *ranking.order])
+        )
+        best_first = self.trends.sort_values(
+            "method", key=lambda names: names.map(list(first).index), kind="stable"
+        )
+        for trend in best_first.groupby("between").head(MOST_METHODS).sort_index().itertuples():
+            averaged = "" if trend.cell_a else " averaged over the other factors,"
+            subject = f"For {trend.method},{averaged} {measure.label}"
+            if trend.difference == 0:
+                yield f"{subject} does not change with {trend.between}."
                 continue
-            means = np.nanmean(shared, 1)
-            ranked = sorted(zip(means[:, 0], (_who(design, sample) for sample in samples), strict=True))
-            ranking = ", ".join(f"{who} {amount(mean, measure)}" for mean, who in ranked[:MOST_OF_A_KIND])
-            where = f"With {scene}, " if scene else ""
-            yield (
-                f"{where}{measure.label} on {count[0]} mixture(s), best first: {ranking}. The floor, that of "
-                f"the clean references, is {amount(means[0, 1], measure)}. The recogniser is {judge}."
-            )
+            a, b = (f"{trend.between}={level}" for level in (trend.a, trend.b))
+            ends = [f"{amount(trend.mean_a, measure)} at {a}", f"{amount(trend.mean_b, measure)} at {b}"]
+            verb = "ranges" if not trend.steady else "rises" if trend.difference > 0 else "falls"
+            change = f"{verb} from {ends[0]} to {ends[1]}, by {gap(abs(trend.difference), measure)}"
+            yield f"{subject} {change}, {self._judged(trend, a, b, np.sign(trend.difference))}"
 
-
-def _who(design: Design, sample: StageScores) -> str:
-    options = levels_text(sample.levels, without=design.scene_factors)
-    return f"{sample.method} ({options})" if options else sample.method
-
-
-def _methods(design: Design, tests: pd.DataFrame, metric: str) -> Iterator[str]:
-    measure = design.measures[metric]
-    better = -1 if measure.higher_is_better is False else 1
-    between = {frozenset((test.cell_a, test.cell_b)): test for test in tests.itertuples()}
-    sentences = []
-    for scene, samples in _by_scene(design, metric).items():
-        blind = [sample for sample in samples if not _is_oracle(sample.method)]
-        ranked = blind if len({sample.method for sample in blind}) > 1 else samples
-        best, *rest = sorted(ranked, key=lambda sample: -better * _mean(design, sample, metric))
-        rivals = ((s, between.get(frozenset((best.cell, s.cell)))) for s in rest)
-        if rival := next(((s, test) for s, test in rivals if test), None):
-            second, test = rival
-            where = f"With {scene}, " if scene else ""
-            among = " of the blind methods" if len(ranked) < len(samples) else ""
-            score, lead = (amount(x, measure) for x in (_mean(design, best, metric), abs(test.difference)))
-            place, gap = (
-                ("highest", f"That is {lead} higher than {second.method}")
-                if measure.higher_is_better is None
-                else ("best", f"It leads {second.method} by {lead}")
-            )
-            sentences.append(
-                f"{where}{_who(design, best)} has the {place} {measure.label}{among}, {score}. "
-                f"{gap}, {_verdict(test, np.sign(test.difference))}."
-            )
-    yield from sentences[:MOST_OF_A_KIND]
-    if len(sentences) > MOST_OF_A_KIND:
-        yield f"The other {len(sentences) - MOST_OF_A_KIND} scenes are in the tests below."
-
-
-def _factors(design: Design, effects: pd.DataFrame, metric: str) -> Iterator[str]:
-    finals, measure = [sample for sample in design.samples if sample.final], design.measures[metric]
-    for factor in design.factors:
-        for method in list(design.method_factors)[:MOST_OF_A_KIND]:
-            lines = lines_along(factor, [sample for sample in finals if sample.method == method])
-            if not lines:
+    def _stages(self) -> Iterator[str]:
+        tests, measure = self.tests, self.measure
+        tests = tests[(tests["between"] == "stage") & (tests["metric"] == measure.name)]
+        for (method, a, b), some in tests.groupby(["method", "a", "b"], sort=False):
+            change = f"In {method}, going from stage {a} to stage {b} changes {measure.label} by"
+            least, most = (gap(x, measure, "+") for x in some["difference"].agg(["min", "max"]))
+            if len(some) == 1:
+                yield f"{change} {least}, {self._judged(next(some.itertuples()), f'stage {a}', f'stage {b}')}"
                 continue
-            levels = [sample.levels[factor] for sample in max(lines, key=len)]
-            full = [line for line in lines if [s.levels[factor] for s in line] == levels]
-            means = np.mean([[_mean(design, s, metric) for s in line] for line in full], 0)
-            if np.isnan(means).any():
+            real = some.loc[some["verdict"] == REAL, "difference"]
+            counted = {"a real rise": (real > 0).sum(), "a real fall": (real < 0).sum()}
+            counted |= some.loc[some["verdict"] != REAL, "verdict"].value_counts().to_dict()
+            verdicts = listed([f"{what} in {count}" for what, count in counted.items() if count])
+            cases = "conditions and settings" if self.design.method_factors[method] else "conditions"
+            yield f"{change} {least} to {most}. Of {len(some)} {cases}, the change is {verdicts}."
+
+    def _judged(self, test: Any, a: str, b: str, sign: float = 1) -> str:
+        left_open = what_is_left_open(test, self.measure, a, b, self.design.unit)
+        return f"{verdict(test, self.measure, sign)}. {left_open}".strip()
+
+    def _floors(self) -> Iterator[str]:
+        """An error rate means little without that of the references."""
+        design = self.design
+        for name, measure in design.measures.items():
+            floor = f"{measure.floor}{name.removeprefix(plain_name(name))}"
+            # An earlier version's is tagged apart.
+            if floor not in design.measures or "@" in name.rpartition("]")[2]:
                 continue
-            first, last, steps = 0, len(means) - 1, np.diff(means)
-            if (steps < 0).all() or (steps > 0).all():
-                verb = "falls" if steps[0] < 0 else "rises"
-            else:
-                verb, first, last = "ranges", means.argmin(), means.argmax()
-            ends = [f"{amount(means[k], measure)} at {factor}={level_text(levels[k])}" for k in (first, last)]
-            test = effects[(effects["effect"] == factor) & (effects["method"] == method)]
-            verdict = "".join(
-                f"; {'the effect is real' if p < LEVEL else 'this could be chance'} ({p_text(p)})"
-                for p in test["p"]
+            judge, column = (
+                ", ".join(design.table[f"{name}_model"].dropna().unique()),
+                design.metrics.index(floor),
             )
-            averaged = ", averaged over the other factors" if len(full) > 1 else ""
-            yield f"For {method}, {measure.label} {verb} from {ends[0]} to {ends[1]}{averaged}{verdict}."
-    for effect in effects[effects["method"] == "all"].itertuples():
-        real = "matters" if effect.p < LEVEL else "shows no effect beyond chance"
-        yield f"Over all methods, {effect.effect} {real} ({p_text(effect.p)})."
-
-
-def _stages(tests: pd.DataFrame, measure: Measure) -> Iterator[str]:
-    for (method, a, b), cells in tests.groupby(["method", "a", "b"], sort=False):
-        change = f"In {method}, going from stage {a} to stage {b} changes {measure.label} by"
-        if len(cells) == 1:
-            test = next(cells.itertuples())
-            yield f"{change} {amount(test.difference, measure, '+')}, {_verdict(test, 1)}."
-        else:
-            least, most = (amount(x, measure, "+") for x in cells["difference"].agg(["min", "max"]))
-            real = int((cells["p_holm"] < LEVEL).sum())
-            yield f"{change} {least} to {most}; the difference is real in {real} of {len(cells)} cells."
+            by_condition = grouped(design.last_stages(floor), self.ranking.condition)
+            for condition, samples in list(by_condition.items())[:MOST_CONDITIONS]:
+                fullest = max(samples, key=lambda sample: np.isfinite(sample.penalised[:, column]).sum())
+                if np.isfinite(mean := fullest.means[column]):
+                    the = f"With {condition}, the" if condition else "The"
+                    yield (
+                        f"{the} floor of {measure.label}, that of the clean references, is "
+                        f"{amount(mean, measure)}. The recogniser is {judge}."
+                    )

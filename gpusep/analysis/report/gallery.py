@@ -1,6 +1,7 @@
-"""Spectrograms, masks and audio of the kept examples."""
+"""The kept examples, mixture by mixture: the recording, the clean references, and every method's outputs."""
 
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +11,15 @@ from matplotlib.image import imsave
 from scipy.signal import spectrogram
 
 from gpusep.analysis.drawing import Drawing, panels
-from gpusep.analysis.labels import levels_text
+from gpusep.analysis.labels import amount
 from gpusep.analysis.pages import data_uri
-from gpusep.analysis.report.figures import spread
-from gpusep.analysis.stats.design import Design
+from gpusep.analysis.report.charts import spread
+from gpusep.analysis.stats.design import StageScores
+from gpusep.analysis.stats.ranking import Ranking
 from gpusep.store.examples import Example, Examples, read_example
 
 PAGE_BYTES = 13_000_000
-MOST_EXAMPLES = 40
+MOST_EXAMPLES = 20
 LONGEST_SECONDS = 10
 RANGE_DB = 70
 
@@ -30,13 +32,20 @@ class Tile:
 
 
 @dataclass(frozen=True)
+class Row:
+    title: str
+    tiles: list[Tile]
+
+    def size(self) -> int:
+        return sum(len(tile.picture) + len(tile.sound or "") for tile in self.tiles)
+
+
+@dataclass(frozen=True)
 class Exhibit:
     title: str
     scale: str
-    rows: list[list[Tile]]
-
-    def size(self) -> int:
-        return sum(len(tile.picture) + len(tile.sound or "") for row in self.rows for tile in row)
+    rows: list[Row]
+    is_cut: bool  # for want of room
 
 
 @dataclass(frozen=True)
@@ -46,22 +55,38 @@ class Gallery:
     drawings: list[Drawing]
 
 
-def gallery(design: Design, examples: Examples) -> Gallery:
-    """As many examples as the page has room for, spread over the cells."""
-    finals = [sample for sample in design.samples if sample.final]
-    kept = [(s, k) for s in finals for k in examples.get(s.cell, ())]
-    kept.sort(key=lambda item: item[1])  # every cell's first before any cell's second
-    firsts = [item for item in kept if item[1] == kept[0][1]]
+def gallery(ranking: Ranking, examples: Examples) -> Gallery:
+    """As many mixtures as the page has room for, spread over the conditions. Only the first is ever cut."""
+    kept = [
+        (mixture, condition)
+        for condition in ranking.conditions
+        for mixture in {
+            k for sample in ranking.columns[condition].values() for k in examples.get(sample.cell, ())
+        }
+    ]
+    kept.sort(key=lambda item: item[0])  # every condition's first before any condition's second
+    firsts = [item for item in kept if item[0] == kept[0][0]]
     drawings: list[Drawing] = []
-    exhibits, room = {}, PAGE_BYTES
-    for sample, mixture in (_ends_first(spread(firsts, MOST_EXAMPLES)) + kept[len(firsts) :])[:MOST_EXAMPLES]:
-        if example := read_example(examples[sample.cell][mixture]):
-            title = ", ".join(filter(None, [sample.method, levels_text(sample.levels), f"mixture {mixture}"]))
-            exhibit = _exhibit(title, example)
-            if (room := room - exhibit.size()) < 0:
+    exhibits, room = dict[tuple[int, int], Exhibit](), PAGE_BYTES
+    for mixture, condition in (_ends_first(spread(firsts, MOST_EXAMPLES)) + kept[len(firsts) :])[
+        :MOST_EXAMPLES
+    ]:
+        best_first = sorted(ranking.columns[condition].items(), key=lambda item: -ranking.merit(item[1]))
+        paths = ((name, sample, examples.get(sample.cell, {}).get(mixture)) for name, sample in best_first)
+        if not (heard := [(name, s, one) for name, s, path in paths if path and (one := read_example(path))]):
+            continue
+        title, first, rows = ", ".join(filter(None, [condition, f"mixture {mixture}"])), heard[0][2], []
+        for row in _rows(ranking, mixture, heard):
+            if (room := room - row.size()) < 0:
                 break
-            exhibits[finals.index(sample), mixture] = exhibit
-            drawings = drawings or [_drawing(title, example)]
+            rows.append(row)
+        if room >= 0 or not exhibits:
+            exhibits[ranking.conditions.index(condition), mixture] = Exhibit(
+                title, _scale(first), rows, room < 0
+            )
+            drawings = drawings or [_drawing(f"{heard[0][0]}, {title}", first)]
+        if room < 0:
+            break
     return Gallery([exhibits[key] for key in sorted(exhibits)], len(kept), drawings)
 
 
@@ -70,10 +95,50 @@ def _ends_first(items: list[Any]) -> list[Any]:
     return [items[k] for k in sorted(range(len(items)), key=lambda k: f"{k:08b}"[::-1])]
 
 
-def _signals(example: Example) -> dict[str, np.ndarray]:
-    stages = {f"stage {stage}, talker": signals for stage, signals in example.estimates.items()}
-    named = {"talker": example.references, "microphone": example.mixture[:4], **stages}
-    return {name: signals[:, : LONGEST_SECONDS * example.sample_rate] for name, signals in named.items()}
+def _rows(ranking: Ranking, mixture: int, heard: list[tuple[str, StageScores, Example]]) -> Iterator[Row]:
+    """Every method's output comes before any method's earlier stages and masks."""
+    first = heard[0][2]
+    rate, length = first.sample_rate, LONGEST_SECONDS * first.sample_rate
+    top, peak = _decibels(first.mixture[:1, :length], rate).max(), np.abs(first.mixture[:, :length]).max()
+
+    def row(title: str, signals: np.ndarray, label: str = "talker") -> Row:
+        signals = signals[:, :length]
+        gain = 0.9 / (max(peak, np.abs(signals).max()) or 1)  # the mixture's, unless that would clip
+        pictures = (_picture((level - top) / RANGE_DB + 1, "magma") for level in _decibels(signals, rate))
+        media = zip(pictures, (_sound(gain * signal, rate) for signal in signals), strict=True)
+        return Row(title, [Tile(f"{label} {k}", *both) for k, both in enumerate(media)])
+
+    yield row("The mixture", first.mixture[:2], "microphone")
+    yield row("The clean references", first.references)
+    for name, sample, example in heard:
+        title = ranking.with_settings(name, ranking.condition(sample))
+        score = sample.penalised[sample.mixtures == mixture, ranking.column]
+        scored = "".join(
+            f": {ranking.measure.label} {amount(x, ranking.measure)}" for x in score[np.isfinite(score)]
+        )
+        if sample.stage in example.estimates:
+            yield row(title + scored, example.estimates[sample.stage])
+        if not np.array_equal(example.references, first.references):
+            yield row(
+                f"The clean references of {name}, which is heard at other microphones", example.references
+            )
+    for name, sample, example in heard:
+        for stage, signals in example.estimates.items():
+            if stage != sample.stage:
+                yield row(f"{name}, stage {stage}", signals)
+        for stage, masks in example.masks.items():
+            frames = round(masks.shape[-1] * min(1, length / example.mixture.shape[-1]))
+            tiles = [Tile(f"talker {k}", _picture(mask[:, :frames], "gray")) for k, mask in enumerate(masks)]
+            yield Row(
+                f"{name}, the masks{f' of stage {stage}' * (stage != 'output')}: 0 is black, and 1 white",
+                tiles,
+            )
+
+
+def _scale(example: Example) -> str:
+    seconds = min(LONGEST_SECONDS, example.mixture.shape[-1] / example.sample_rate)
+    kilohertz = example.sample_rate / 2000
+    return f"0 to {seconds:.3g} s across, 0 to {kilohertz:g} kHz upwards, {RANGE_DB} dB of colour"
 
 
 def _decibels(signals: np.ndarray, sample_rate: int) -> np.ndarray:
@@ -81,30 +146,6 @@ def _decibels(signals: np.ndarray, sample_rate: int) -> np.ndarray:
     padded = np.pad(signals, ((0, 0), (size // 2, size // 2)))
     power = spectrogram(padded, window="hann", nperseg=size, noverlap=3 * size // 4, detrend=False)[2]
     return 10 * np.log10(power + 1e-20)
-
-
-def _exhibit(title: str, example: Example) -> Exhibit:
-    rate, signals = example.sample_rate, _signals(example)
-    levels = {name: _decibels(some, rate) for name, some in signals.items()}
-    top, loudest = levels["microphone"].max(), max(np.abs(some).max() for some in signals.values())
-    seconds, rows = signals["talker"].shape[-1] / rate, []
-    for name, some in signals.items():
-        pictures = (_picture((level - top) / RANGE_DB + 1, "magma") for level in levels[name])
-        sounds = (_sound(signal * (0.9 / (loudest or 1)), rate) for signal in some)
-        rows.append(
-            [Tile(f"{name} {k}", *media) for k, media in enumerate(zip(pictures, sounds, strict=True))]
-        )
-    for stage, masks in example.masks.items():
-        frames = round(masks.shape[-1] * seconds * rate / example.mixture.shape[-1])
-        rows.append(
-            [
-                Tile(f"mask of stage {stage}, talker {k}", _picture(m[:, :frames], "gray"))
-                for k, m in enumerate(masks)
-            ]
-        )
-    return Exhibit(
-        title, f"0 to {seconds:.3g} s across, 0 to {rate / 2000:g} kHz upwards, {RANGE_DB} dB of colour", rows
-    )
 
 
 def _picture(values: np.ndarray, colours: str) -> str:
@@ -123,7 +164,9 @@ def _sound(signal: np.ndarray, sample_rate: int) -> str:
 
 
 def _drawing(title: str, example: Example) -> Drawing:
-    rate, signals = example.sample_rate, _signals(example)
+    rate, stages = example.sample_rate, {f"stage {k}, talker": v for k, v in example.estimates.items()}
+    named = {"talker": example.references, "microphone": example.mixture[:4], **stages}
+    signals = {name: some[:, : LONGEST_SECONDS * rate] for name, some in named.items()}
     levels = {name: _decibels(some, rate) for name, some in signals.items()}
     top, extent = (levels["microphone"].max(), (0, signals["talker"].shape[-1] / rate, 0, rate / 2000))
     figure, axes = panels(len(levels), len(example.references), height=1.5, sharex=True, sharey=True)

@@ -28,9 +28,8 @@ def one_way_anova(*groups: np.ndarray) -> OneWay:
     df_within = sum(np.isfinite(group).sum(0) for group in values) - len(values)
     with warnings.catch_warnings(action="ignore"):  # constant or tiny groups give NaN, and say so
         f, p = stats.f_oneway(*values, nan_policy="omit")
-    return OneWay(
-        np.where(np.isinf(f), np.nan, f)[()], special.fdtri(len(values) - 1, df_within, 1 - LEVEL), p
-    )
+    found = np.where(np.isinf(f), np.nan, f), special.fdtri(len(values) - 1, df_within, 1 - LEVEL), p
+    return OneWay(*(part[()] for part in np.broadcast_arrays(*found)))  # of one unit, SciPy gives one NaN
 
 
 def repeated_measures_anova(
@@ -72,7 +71,7 @@ def _grid(samples: list[StageScores]) -> tuple[dict[str, int], list[StageScores]
 def _effects(sizes: dict[str, int], samples: list[StageScores], column: int) -> Iterator[dict[str, Any]]:
     scores, groups = aligned(samples, [column])
     complete = np.isfinite(scores).all((0, 2))
-    y, groups = scores[:, complete, 0].T, [codes[complete] for codes in groups]
+    y, groups = scores[:, complete, 0].T, {k: codes[complete] for k, codes in groups.items()}
     for effect in [*combinations(sizes, 1), *combinations(sizes, 2)] if len(y) > 2 else []:
         bases = (linalg.helmert(size, full=True) for size in sizes.values())
         parts = (basis[1:] if name in effect else basis[:1] for name, basis in zip(sizes, bases, strict=True))

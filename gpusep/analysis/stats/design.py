@@ -1,9 +1,9 @@
 """What a result table varied and measured, and its scores with the mixture as the unit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from gpusep.analysis.stats.pooling import terms, weighted_mean
 from gpusep.errors import InputError, unknown
 from gpusep.store.columns import SCENE_OPTIONS, SILENT_OUTPUT, STAND_IN, Roles
 
+K = TypeVar("K")
 ASSUMED = {"method": "method", "stage": "output", "final": True, "source": 0, "status": "ok"}
 NAMED_WITHIN = {"talker": "speech_id", "layout": "scene_id"}  # other speech has other talkers
 TRAITS = ("mic", "device", "code_version", "speech_id", "outside_assumptions")
@@ -33,7 +34,8 @@ class StageScores:
     weights: np.ndarray  # the same: 1, or the words of a score that is pooled over them
     groups: dict[str, np.ndarray]  # the codes of its talkers and layouts, (mixture, source)
     failed: int  # mixtures
-    missing: int  # outputs
+    outputs: int  # that it should have given, for the mixtures that did not fail
+    missing: int  # of those
     unscored: np.ndarray  # (metric,): other outputs with no score
     traits: dict[str, frozenset[Any]]  # its microphones, devices and so on
 
@@ -42,8 +44,17 @@ class StageScores:
         return self.method if self.stage == "output" else f"{self.method} ({self.stage})"
 
     def terms(self, columns: list[int]) -> np.ndarray:
-        """Of its scores, for ``estimate_mean``."""
-        return terms(self.scores[:, columns], self.weights[:, columns])
+        """Of its penalised scores, for ``estimate_mean``."""
+        return terms(self.penalised[:, columns], self.weights[:, columns])
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        """Of its penalised scores, so that failing cannot win."""
+        return weighted_mean(self.penalised, self.weights)
+
+    @property
+    def has_output(self) -> bool:
+        return self.missing < self.outputs
 
     @cached_property
     def has_one_layout(self) -> bool:
@@ -52,7 +63,8 @@ class StageScores:
 
 
 class Design:
-    def __init__(self, table: pd.DataFrame) -> None:
+    def __init__(self, table: pd.DataFrame, unit: str = "mixture") -> None:
+        self.unit = unit  # what the column "mixture" counts
         if "mixture" not in table or table.empty:
             raise InputError("the result table has no finished mixtures")
         table = table.assign(**{k: v for k, v in ASSUMED.items() if k not in table})
@@ -81,6 +93,19 @@ class Design:
                 raise unknown("metric", name, self.metrics)
         return [self.metrics.index(name) for name in names]
 
+    def condition_of(self, sample: StageScores) -> dict[str, Any]:
+        return {name: sample.levels[name] for name in self.scene_factors}
+
+    def options_of(self, sample: StageScores) -> dict[str, Any]:
+        """Its method's, where they were swept."""
+        return {name: level for name, level in sample.levels.items() if name not in self.scene_factors}
+
+    def last_stages(self, metric: str) -> list[StageScores]:
+        """Of each cell, the last that has this score; a binary mask's scores end before the output."""
+        column = self.metrics.index(metric)
+        scored = (s for s in self.samples if np.isfinite(s.means[column]) or (s.final and not s.has_output))
+        return [max(some[::-1], key=lambda s: s.final) for some in grouped(scored, lambda s: s.cell).values()]
+
     def cautions(self) -> list[str]:
         """What a reader must know of its scores."""
         measures = self.measures.values()
@@ -104,7 +129,7 @@ class Design:
     def _varied(self, options: list[str], known: list[str], cells: pd.DataFrame | None = None) -> list[str]:
         """The options that tell cells apart, without those that only follow another."""
         cells, kept = self.cells if cells is None else cells, list(known)
-        for name in options:
+        for name in (name for name in options if cells[name].nunique(dropna=False) > 1):
             distinct = len(cells[kept].drop_duplicates()) if kept else 1
             if len(cells[[*kept, name]].drop_duplicates()) > distinct:
                 kept.append(name)
@@ -156,6 +181,7 @@ class Design:
                     np.where(is_pooled, (of_sources * np.isfinite(scores[place])).sum(1), 1),
                     {k: np.where(there, values[place], -1) for k, values in codes.items()},
                     int((failed[place] & there).any(1).sum()),
+                    int((~failed[rows]).sum()),
                     int(missing[rows].sum()),
                     (~scored & (was_tried & ~(failed | missing))[rows, None]).sum(0) * scored.any(0),
                     {
@@ -171,19 +197,52 @@ def design_of(table: "pd.DataFrame | Design") -> Design:
     return table if isinstance(table, Design) else Design(table)
 
 
-def aligned(samples: Sequence[StageScores], columns: list[int]) -> tuple[np.ndarray, list[np.ndarray]]:
+def grouped(samples: Iterable[StageScores], key: Callable[[StageScores], K]) -> dict[K, list[StageScores]]:
+    groups: dict[K, list[StageScores]] = {}
+    for sample in samples:
+        groups.setdefault(key(sample), []).append(sample)
+    return groups
+
+
+def aligned(samples: Sequence[StageScores], columns: list[int]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The terms ``(sample, mixture, metric)`` of the penalised scores that all have, and their groups."""
-    common = reduce(np.intersect1d, (sample.mixtures for sample in samples))
+    common = _common_mixtures(samples)
     rows = [(sample, np.searchsorted(sample.mixtures, common)) for sample in samples]
-    groups = []
+    groups = {}
     for kind in samples[0].groups:
         distinct = {codes.tobytes(): codes for codes in (s.groups[kind][at] for s, at in rows)}
-        groups.append(np.hstack(list(distinct.values())))
-    scores = np.array([sample.penalised[at][:, columns] for sample, at in rows])
+        groups[kind] = np.hstack(list(distinct.values()))
+    scores = np.array([sample.penalised[:, columns][at] for sample, at in rows])
     scores[:, np.isnan(scores).any(0)] = np.nan
     return np.array(
-        [terms(x, s.weights[at][:, columns]) for x, (s, at) in zip(scores, rows, strict=True)]
+        [terms(x, s.weights[:, columns][at]) for x, (s, at) in zip(scores, rows, strict=True)]
     ), groups
+
+
+def averaged(samples: Sequence[StageScores]) -> StageScores:
+    """Several conditions as one: each mixture that they all have, with its mean over them."""
+    if len(samples) == 1:
+        return samples[0]
+    first = samples[0]
+    scores, groups = aligned(samples, list(range(first.scores.shape[1])))
+    return replace(
+        first,
+        cell="",
+        levels={k: v for k, v in first.levels.items() if all((k, v) in s.levels.items() for s in samples)},
+        mixtures=_common_mixtures(samples),
+        scores=scores.mean(0),
+        penalised=scores.mean(0),
+        weights=np.ones_like(scores[0]),
+        groups=groups,
+        traits={k: frozenset().union(*(s.traits[k] for s in samples)) for k in first.traits},
+        failed=sum(sample.failed for sample in samples),
+        outputs=sum(sample.outputs for sample in samples),
+        missing=sum(sample.missing for sample in samples),
+    )
+
+
+def _common_mixtures(samples: Sequence[StageScores]) -> np.ndarray:
+    return reduce(partial(np.intersect1d, assume_unique=True), (sample.mixtures for sample in samples))
 
 
 def _codes(table: pd.DataFrame, name: str, within: str) -> np.ndarray:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpusep.analysis.labels import level_text
+from gpusep.analysis.labels import level_text, listed
 from gpusep.analysis.stats.design import Design, StageScores, design_of
-from gpusep.analysis.stats.pooling import weighted_mean
+from gpusep.analysis.stats.pooling import terms
+from gpusep.store.columns import SECONDS, STAND_IN
 
 PRINTED_ROWS = 120
 
@@ -17,15 +18,20 @@ def summarise(table: pd.DataFrame | Design, metrics: str | Sequence[str] | None 
 
     The interval allows for mixtures sharing talkers and layouts. ``failed`` mixtures, ``missing``
     outputs and otherwise ``unscored`` outputs are not in the mean, and are counted beside it. WER
-    is pooled over words, and counts a failed or missing output as all deletions.
+    is pooled over words, and counts a failed or missing output as all deletions. ``penalised`` and its
+    interval score those outputs as the unprocessed microphone, as comparisons and the report do.
     """
     from gpusep.analysis.stats.clustered import estimate_mean  # keeps SciPy out of a run's start-up
 
     design, rows = design_of(table), []
     columns = design.columns_of(metrics)
     for sample in design.samples:
-        found = estimate_mean(sample.terms(columns), list(sample.groups.values()))
-        for column, n, mean, margin in zip(columns, found.n, found.mean, found.margin, strict=True):
+        scored = terms(sample.scores[:, columns], sample.weights[:, columns])
+        found = estimate_mean(np.hstack([scored, sample.terms(columns)]), sample.groups)
+        means, margins = found.mean.reshape(2, -1).T, found.margin.reshape(2, -1).T
+        for column, n, (mean, penalised), (margin, its_margin) in zip(
+            columns, found.n, means, margins, strict=False
+        ):
             if n or sample.failed or sample.missing:
                 rows.append(
                     {
@@ -38,6 +44,9 @@ def summarise(table: pd.DataFrame | Design, metrics: str | Sequence[str] | None 
                         "failed": sample.failed,
                         "missing": sample.missing,
                         "unscored": sample.unscored[column],
+                        "penalised": penalised,
+                        "penalised_low": penalised - its_margin,
+                        "penalised_high": penalised + its_margin,
                         "final": sample.final,
                         "cell": sample.cell,
                     }
@@ -46,17 +55,16 @@ def summarise(table: pd.DataFrame | Design, metrics: str | Sequence[str] | None 
 
 
 def wide_means(table: pd.DataFrame | Design) -> pd.DataFrame:
-    """One row for each cell and stage, with a column for each metric."""
+    """One row for each cell and stage, with a column for each metric's penalised mean."""
     design, rows = design_of(table), []
     for sample in design.samples:
-        means = weighted_mean(sample.scores, sample.weights)
         levels = {
             name: level_text(sample.levels[name]) if name in sample.levels else "" for name in design.factors
         }
         rows.append(
             _described(design, sample)
             | levels
-            | dict(zip(design.metrics, means, strict=True))
+            | dict(zip(design.metrics, sample.means, strict=True))
             | {"mixtures": len(sample.mixtures), "failed": sample.failed, "missing": sample.missing}
             | {"unscored": sample.unscored.max(initial=0)}
         )
@@ -81,7 +89,26 @@ def printed_means(table: pd.DataFrame | Design) -> str:
     )
     names = ", ".join(dict.fromkeys(partly))
     notes = [f"Only some of these mixtures were scored by {names}."] * bool(names)
-    return "\n".join([text, *notes, *design.cautions()])
+    return "\n".join([text, *notes, *how_failures_count(design), *design.cautions()])
+
+
+def how_failures_count(design: Design, metrics: Sequence[str] | None = None) -> list[str]:
+    """A sentence, if any output failed or is missing."""
+    affected = [sample for sample in design.samples if sample.failed or sample.missing]
+    ways: dict[str, list[str]] = {}
+    for column in design.columns_of(metrics) if affected else []:
+        measure = design.measures[design.metrics[column]]
+        if measure.counts_failures and measure.floor:
+            ways.setdefault("count as all deletions", []).append(measure.label)
+        elif measure != SECONDS and not measure.counts_failures:
+            stood_in = (
+                STAND_IN + measure.name in design.table
+                and design.table[STAND_IN + measure.name].notna().any()
+            )
+            way = "score as the unprocessed microphone" if stood_in else "are left out"
+            ways.setdefault(way, []).append(measure.label)
+    said = "; ".join(f"{way} in {listed(labels)}" for way, labels in ways.items())
+    return [f"Failed and missing outputs {said}."] if said else []
 
 
 def _described(design: Design, sample: StageScores) -> dict[str, object]:

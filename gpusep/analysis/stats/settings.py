@@ -1,0 +1,37 @@
+"""The best of a method's swept options."""
+
+from collections.abc import Callable, Collection, Iterator
+from statistics import fmean
+
+import numpy as np
+
+from gpusep.analysis.labels import level_text, levels_text
+from gpusep.analysis.stats.design import Design, StageScores, grouped
+
+Merit = Callable[[StageScores], float]  # higher is better
+
+
+def merit_by(design: Design, metric: str) -> Merit:
+    """A score with no direction counts as better the higher it is. What gave no output comes last."""
+    column, sign = design.metrics.index(metric), design.measures[metric].sign
+    return lambda s: sign * s.means[column] if s.has_output and np.isfinite(s.means[column]) else -np.inf
+
+
+def best_first(design: Design, samples: list[StageScores], merit: Merit) -> list[list[StageScores]]:
+    """The samples of each setting. One that ran in fewer conditions cannot win by missing the hard ones."""
+    settings = grouped(samples, lambda sample: levels_text(design.options_of(sample))).values()
+    return sorted(settings, key=lambda own: (-len(own), -fmean(map(merit, own))))
+
+
+def at_the_edge(
+    design: Design, best: StageScores, tried: list[StageScores], without: Collection[str] = ()
+) -> Iterator[str]:
+    """A phrase for each option whose best value is the least or the greatest of those tried."""
+    for name, value in design.options_of(best).items():
+        grid = sorted({s.levels[name] for s in tried if type(s.levels.get(name)) in (int, float)})
+        if len(grid) > 1 and name not in without and value in (grid[0], grid[-1]):
+            end, beyond = ("least", "below") if value == grid[0] else ("greatest", "above")
+            yield (
+                f"at the edge of its grid: {name}={level_text(value)} is the {end} value tried, "
+                f"and a better one may lie {beyond} it"
+            )
