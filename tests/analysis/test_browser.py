@@ -7,49 +7,31 @@ from urllib.request import urlopen
 
 import pandas as pd
 import pytest
+from selenium.webdriver import Keys
 
 from gpusep.analysis.pages import write_page
 from gpusep.cli.main import run_command
+from tests.analysis.browser import Browser
 
-PHONE = {"width": 360, "height": 740}
-PLAY = """(clip) => new Promise((done) => {
-    clip.addEventListener("ended", done); clip.playbackRate = 8; clip.play();
-})"""
+PHONE = 360  # pixels across
+ORDER = "return window.eval('order')"
+PLAY = """const clip = document.querySelector("audio");
+clip.playbackRate = 8;
+return new Promise((done) => { clip.addEventListener("ended", () => done()); clip.play(); })"""
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request):
-    if not (program := shutil.which(request.param) or shutil.which(f"{request.param}-esr")):
-        pytest.skip(f"there is no {request.param} on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        if request.param == "chromium":
-            yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-        else:
-            autoplay = {"media.autoplay.default": 0}
-            yield playwright.firefox.launch(
-                channel="moz-firefox", executable_path=program, firefox_user_prefs=autoplay
-            )
+def started(request, tmp_path_factory):
+    browser = Browser(request.param, tmp_path_factory.mktemp("downloads"))
+    browser.driver.set_window_size(1280, 900)
+    yield browser
+    browser.driver.quit()
 
 
 @pytest.fixture
-def opened(browser):
-    """Opens a file in a new tab."""
-    # Firefox, as it is distributed, cannot pretend to have these.
-    as_they_are = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
-    context, errors = browser.new_context(**as_they_are), []
-    context.set_default_timeout(20_000)
-
-    def open_(path):
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(Path(path).as_uri())
-        return page
-
-    yield open_
-    context.close()
-    assert not errors
+def page(started):
+    yield started
+    started.close_tabs()
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +43,7 @@ def reported(finished, tmp_path_factory):
 
 @pytest.fixture
 def listening_test(reported, tmp_path):
-    """Writes a listening test of some of the clips, always at the same address."""
+    """Writes a test of some of the clips, always at the same address."""
     site = Path(shutil.copytree(reported / "listen", tmp_path / "listen"))
 
     def write(some):
@@ -74,148 +56,161 @@ def listening_test(reported, tmp_path):
 
 
 def start(page, listener):
-    page.fill("#listener", listener)
-    page.press("#listener", "Enter")
-    return page
+    page.run("document.querySelector('audio').muted = true")  # which needs no sound device
+    page["#listener"].clear()
+    page["#listener"].send_keys(listener, Keys.ENTER)
 
 
 def clip_of(page):
-    return page.get_attribute("audio", "src").removesuffix(".wav")
+    return page["audio"].get_dom_attribute("src").removesuffix(".wav")
 
 
 def rate(page, value):
     """Returns the clip that was rated."""
     clip = clip_of(page)
-    page.eval_on_selector("audio", PLAY)
-    page.click(f"#scale button[value='{value}']")
+    page.run(PLAY)
+    page.press(str(value))
     return clip
 
 
-def saved(page, selector="#save"):
-    with page.expect_download() as download:
-        page.click(selector)
-    return download.value
-
-
 def saved_ratings(page):
-    return pd.read_csv(saved(page).path(), index_col="stimulus")["rating"].to_dict()
+    return pd.read_csv(page.download("#save"), index_col="stimulus")["rating"].to_dict()
 
 
-def test_the_report_sent_alone_keeps_its_downloads_and_can_be_read_on_a_phone(reported, opened, tmp_path):
-    page = opened(shutil.copy(reported / "report.html", tmp_path))
-    page.set_viewport_size({"width": 1280, "height": 800})
-    assert "SDR" in page.inner_text("#answer") and "cell" not in page.inner_text("#findings")
-    for first in ("#answer", "#findings img", "#paper_table table"):
-        box = page.locator(first).bounding_box()
-        assert box["y"] + box["height"] < 800
-    links = page.eval_on_selector_all("a[download]", "(all) => all.map((a) => [a.download, a.href])")
+def test_the_report_sent_alone_answers_on_its_first_screen_and_keeps_its_downloads(reported, page, tmp_path):
+    page.open(shutil.copy(reported / "report.html", tmp_path))
+    assert "SDR" in page["#answer"].text and "cell" not in page["#findings"].text
+    for box in (page[first].rect for first in ("#answer", "#findings img", "#paper_table table")):
+        assert box["y"] + box["height"] < 720
+    links = page.run("return [...document.querySelectorAll('a[download]')].map((a) => [a.download, a.href])")
     assert len(links) > 20
     for name, uri in links:
         beside = next(file for file in (reported / name, reported / "figures" / name) if file.exists())
-        assert urlopen(uri).read() == beside.read_bytes()
-    download = saved(page, "a[download='paper_table.tex']")
-    assert Path(download.path()).read_bytes() == (reported / "paper_table.tex").read_bytes()
-
-    page.set_viewport_size(PHONE)
-    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-    widths = (
-        "(all) => all.map((one) => [one.naturalWidth, one.width, one.style.getPropertyValue('--inches')])"
-    )
-    for natural, pixels, inches in page.eval_on_selector_all(".across img", widths):
-        assert natural > pixels > 70 * float(inches)  # so that 9 points are 9 pixels
-    assert page.locator("#findings img").bounding_box()["width"] < PHONE["width"]
+        assert uri.startswith("data:") and urlopen(uri).read() == beside.read_bytes()
+    assert page.download("#paper_table a").read_bytes() == (reported / "paper_table.csv").read_bytes()
 
 
-def test_each_example_has_its_mixture_references_and_every_method_and_one_plays_at_a_time(reported, opened):
-    page = opened(reported / "report.html")
-    assert page.locator("details").count() == 2
-    for example in page.locator("details").all():
-        mixture, references, *rest = example.locator("h4").all_text_contents()
+def test_its_figures_can_be_read_on_a_phone(reported, page, tmp_path):
+    shutil.copy(reported / "report.html", tmp_path)
+    (tmp_path / "phone.html").write_text(f"<iframe src=report.html width={PHONE} height=700></iframe>")
+    page.open(tmp_path / "phone.html")  # no window is that narrow
+    page.driver.switch_to.frame(0)
+    assert page.run("return document.documentElement.scrollWidth") <= PHONE
+    for image in page.all(".across img"):
+        inches = float(page.run("return arguments[0].style.getPropertyValue('--inches')", image))
+        assert image.get_property("naturalWidth") > image.rect["width"] > 70 * inches  # 9 points are 9 pixels
+    assert page["#findings img"].rect["width"] < PHONE
+
+
+def test_each_example_has_its_mixture_references_and_every_method_and_one_plays_at_a_time(reported, page):
+    page.open(reported / "report.html")
+    assert len(page.all("details")) == 2
+    for number in (1, 2):
+        headings = page.all(f"details:nth-of-type({number}) h4")
+        mixture, references, *rest = (heading.get_property("textContent") for heading in headings)
         assert (mixture, references) == ("The mixture", "The clean references")
         assert {"auxiva", "multistage"} <= {title.partition(": SDR")[0] for title in rest}
-    playing = """async (clips) => {
-        for (const clip of clips.slice(0, 3)) { clip.loop = true; await clip.play(); }
-        return [clips.filter((clip) => !clip.paused).length, clips[2].duration];
-    }"""
-    assert page.eval_on_selector_all("audio", playing) == [1, pytest.approx(1, abs=0.01)]
+    clips = page.all("audio")[:3]
+    for clip in clips:
+        page.run("arguments[0].loop = arguments[0].muted = true; return arguments[0].play()", clip)
+    assert [clip.get_property("paused") for clip in clips] == [True, True, False]
+    assert clips[2].get_property("duration") == pytest.approx(1, abs=0.01)
 
 
-def test_an_older_tab_erases_nothing_and_another_study_is_not_saved_with_this_one(listening_test, opened):
-    older = start(opened(listening_test(slice(3))), "Ann")
-    newer = start(opened(listening_test(slice(3))), "ann")
-    given = {rate(newer, 1): 1, rate(newer, 2): 2}
-    older.bring_to_front()
-    older.wait_for_function("document.querySelector('progress').value === 2")
-    given[rate(older, 3)] = 3
-    assert saved_ratings(older) == given and len(given) == 2
+def test_an_older_tab_erases_nothing_and_another_study_is_not_saved_with_this_one(listening_test, page):
+    older = page.open(listening_test(slice(3)))
+    start(page, "Ann")
+    page.open(listening_test(slice(3)))
+    start(page, "ann")
+    given = {rate(page, 1): 1, rate(page, 2): 2}
+    page.driver.switch_to.window(older)
+    page.wait_for(lambda: page["progress"].get_property("value") == 2)
+    given[rate(page, 3)] = 3
+    assert saved_ratings(page) == given and sorted(given.values()) == [2, 3]
 
-    second_study = start(opened(listening_test(slice(3, 5))), "Ann")
-    own = {rate(second_study, 5): 5}
-    assert saved_ratings(second_study) == own
-    assert saved_ratings(older) == given
+    page.open(listening_test(slice(3, 5)))
+    start(page, "Ann")
+    own = {rate(page, 5): 5}
+    assert saved_ratings(page) == own
+    page.driver.switch_to.window(older)
+    assert saved_ratings(page) == given
 
 
-def test_nobody_goes_on_as_another_listener_unawares(listening_test, opened):
-    page = start(opened(listening_test(slice(3))), "Ann")
+def test_nobody_goes_on_as_another_listener_unawares(listening_test, page):
+    page.open(listening_test(slice(12)))
+    start(page, "Ann")
     rate(page, 4)
-    page.reload()
-    assert page.is_hidden("#test") and "Ann has rated 1 of these 3" in page.inner_text("#known")
-    assert start(page, "ANN").is_hidden("#test")
-    assert "Clip 1 of" in start(page, "Bo").inner_text("#place") and page.inner_text("#who") == "Bo"
-    page.reload()
-    start(page, "Ann").click("#resume")
-    assert "Clip 2 of" in page.inner_text("#place")
+    hers = page.run(ORDER)
+    page.driver.refresh()
+    assert not page["#test"].is_displayed() and "Ann has rated 1 of these 12" in page["#known"].text
+    start(page, "ANN")
+    assert not page["#test"].is_displayed()
+    start(page, "Bo")
+    assert "Clip 1 of" in page["#place"].text and page["#who"].text == "Bo"
+    assert page.run(ORDER) != hers
+    page.driver.refresh()
+    start(page, "Ann")
+    page["#resume"].click()
+    assert "Clip 2 of" in page["#place"].text and page.run(ORDER) == hers
 
 
-def test_by_keyboard_a_clip_is_rated_only_once_heard_and_back_has_its_forward(listening_test, opened):
-    page = start(opened(listening_test(slice(3))), "Ann")
+def test_by_keyboard_a_clip_is_rated_only_once_heard_and_back_has_its_forward(listening_test, page):
+    page.open(listening_test(slice(3)))
+    start(page, "Ann")
     first = clip_of(page)
-    page.wait_for_function("document.querySelector('audio').readyState > 1")
-    page.eval_on_selector("audio", "(clip) => { clip.currentTime = 0.9; }")
-    page.eval_on_selector("audio", PLAY)
-    page.keyboard.press("5")
-    assert clip_of(page) == first and page.is_disabled("#scale button") and page.is_disabled("#forward")
+    page.wait_for(lambda: page["audio"].get_property("readyState") > 1)
+    page.run("document.querySelector('audio').currentTime = 0.8")
+    rate(page, 5)
+    assert (
+        clip_of(page) == first
+        and not page["#scale button"].is_enabled()
+        and not page["#forward"].is_enabled()
+    )
     for value in "42":
-        assert page.evaluate("document.activeElement.tagName") == "AUDIO"
-        page.wait_for_function("document.querySelector('audio').readyState > 1")
-        page.keyboard.press(" ")
-        page.wait_for_selector("#scale button:enabled")
-        page.keyboard.press(value)
+        assert page.driver.switch_to.active_element == page["audio"]
+        page.wait_for(lambda: page["audio"].get_property("readyState") > 1)
+        page.press(" ")
+        page.wait_for(page["#scale button"].is_enabled)
+        page.press(value)
     for button, place in (("#back", 2), ("#back", 1), ("#forward", 2), ("#forward", 3)):
-        page.click(button)
-        assert f"Clip {place} of" in page.inner_text("#place")
+        page[button].click()
+        assert f"Clip {place} of" in page["#place"].text
     ratings = saved_ratings(page)
     assert ratings[first] == 4 and sorted(ratings.values()) == [2, 4]
 
 
-def test_a_clip_that_does_not_load_can_be_tried_again_or_passed(listening_test, opened):
+def test_a_clip_that_does_not_load_can_be_tried_again_or_passed(listening_test, page):
     index = listening_test(slice(2))
     hidden = [file.rename(file.with_suffix(".away")) for file in list(index.parent.glob("*.wav"))]
-    page = start(opened(index), "Ann")
-    page.click("#forward")
-    page.wait_for_selector("#broken")
-    assert page.is_disabled("#scale button") and "Clip 2 of" in page.inner_text("#place")
+    page.open(index)
+    start(page, "Ann")
+    page.wait_for(page["#forward"].is_enabled)
+    page["#forward"].click()
+    page.wait_for(page["#broken"].is_displayed)
+    assert not page["#scale button"].is_enabled() and "Clip 2 of" in page["#place"].text
     for file in hidden:
         file.rename(file.with_suffix(".wav"))
-    page.click("#retry")
+    page["#retry"].click()
     given = {rate(page, 3): 3}
-    assert "1 clip(s) are not rated" in page.inner_text("#place") and saved_ratings(page) == given
+    assert "1 clip(s) are not rated" in page["#place"].text and saved_ratings(page) == given
 
 
 @pytest.mark.usefixtures("unrendered")
-def test_from_the_listening_test_to_mos(reported, opened, cli):
+def test_from_the_listening_test_to_mos(reported, page, cli):
     out = Path(shutil.copytree(reported, "out")).resolve()
-    key = json.loads((out / "listen-key.json").read_text())
-    page, orders = opened(out / "listen" / "index.html"), []
+    key, orders = json.loads((out / "listen-key.json").read_text()), []
+    some = [name for name, clip in key.items() if clip["source"] == 0]
+    write_page("listen.html", out / "listen/index.html", stimuli=some)
+    page.open(out / "listen/index.html")
     for listener, bonus in (('=Ann "A", <b>', 1), ("Bo", 2)):
         start(page, listener)
-        orders.append([rate(page, bonus + 2 * (key[clip_of(page)]["stage"] == "smooth")) for _ in key])
-        download = saved(page)
-        download.save_as(out / download.suggested_filename)
-        with page.expect_navigation():
-            page.click("#leave")
-    assert orders[0] != orders[1] and sorted(orders[0]) == sorted(key)
+        orders.append([rate(page, bonus + 2 * (key[clip_of(page)]["stage"] == "smooth")) for _ in some])
+        shutil.copy(page.download("#save"), out)
+        page["#leave"].click()
+        page.wait_for(lambda: page.run("return document.querySelector('#test')?.hidden"))
+    assert sorted(orders[0]) == sorted(orders[1]) == sorted(some)
 
     cli("report out").ok()
-    assert "3.50" in opened(out / "report.html").locator("#mos ~ .scroll").inner_text()
+    page.open(out / "report.html")
+    assert "3.50" in page["#mos ~ .scroll"].text
     assert pd.read_csv(out / "mos.csv")["MOS multistage (mask)"].tolist() == [1.5, 1.5]

@@ -1,5 +1,6 @@
 """Metrics are declared once, users' too, and reports go by the declaration."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,9 @@ def test_a_report_ranks_by_the_declared_direction_and_names_no_winner_without_on
     sweep("method=unprocessed,oracle_wiener metrics=[my.py:plain,my.py:misfit]").ok()
     Path("my.py").unlink()
     declared, undeclared = (cli(f"report out --metric {name}").ok() for name in ("misfit", "plain"))
-    assert "oracle_wiener has the best squared error" in declared and " %. It leads unprocessed" in declared
+    assert "oracle_wiener has the best squared error" in declared and re.search(
+        r" %: it leads unprocessed by \S+ percentage points", declared
+    )
     assert "unprocessed has the highest plain" in undeclared and "higher than oracle_wiener" in undeclared
     assert "best" not in undeclared and "leads" not in undeclared
 

@@ -120,7 +120,8 @@ def test_a_study_pools_over_words_counts_failures_as_deletions_and_reports_the_f
     own = table[table["method"] == "auxiva"]
     floor = plain_wer(own["transcript"], own["wer_clean_hypothesis"])
     said = " ".join(cli("report out").ok().split())
-    assert f"clean references, is {floor:.2f} %" in said and f"best first: {means['mean'].idxmin()}" in said
+    best = means["mean"].drop("broken").idxmin()  # which has the lowest rate, by giving nothing
+    assert f"clean references, is {floor:.1f} %" in said and f"{best} has the best" in said
 
 
 def test_wer_is_added_to_kept_audio_with_no_separating_and_one_load(run, monkeypatch):
@@ -153,22 +154,20 @@ def test_another_recogniser_is_another_column_and_a_changed_one_is_asked_again(r
 
 
 @pytest.mark.usefixtures("unrendered")
-def test_the_report_ranks_on_the_mixtures_that_all_have_and_states_no_nan(run, cli):
+def test_the_report_compares_on_the_mixtures_that_all_have_and_states_no_nan(run, cli):
     run("method=auxiva metrics=[wer] mixtures=1").ok()
     run("method=unprocessed metrics=[wer]").ok()
     run("method=ilrma metrics=[sdr] mixtures=1").ok()
-    first = gpusep.load_results("out").query("method == 'unprocessed' and mixture == 0")
+    whole = gpusep.load_results("out").query("method == 'unprocessed'")
     said = " ".join(cli("report out --metric wer").ok().split())
-    rates = (plain_wer(first["transcript"], first[f"{name}_hypothesis"]) for name in ("wer", "wer_clean"))
+    rates = (plain_wer(whole["transcript"], whole[f"{name}_hypothesis"]) for name in ("wer", "wer_clean"))
     runaways = (gpusep.load_results("out")["wer"] > 300).sum()
     assert (
         f"{runaways} output(s) have a WER [recogniser=ears] above 300 %"
         in Path("out/report.html").read_text()
     )
-    assert "on 1 mixture(s)" in said and "nan" not in said
-    assert all(
-        f"{words} {rate:.2f} %" in said for words, rate in zip(("unprocessed", "is"), rates, strict=True)
-    )
+    assert "on the 1 mixture that both have" in said and "nan" not in said
+    assert all(f"{words} {rate:.1f} %" in said for words, rate in zip(("],", "is"), rates, strict=True))
 
 
 def test_an_experiment_sweeps_recognisers_and_a_users_metric_cannot_take_their_columns(run, cli):

@@ -4,6 +4,7 @@ Its ratings are made-up numbers. Its ``speech`` folder held four of the demo voi
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def assert_whole(cli, without=(), rows=THEN):
     assert "left out" not in cli("report out").ok()
     then = pd.read_csv("mos.csv")
     pd.testing.assert_frame_equal(pd.read_csv("out/mos.csv")[then.columns], then)
-    assert Path("out/report.html").read_text().count("<details") >= 2
+    assert {"auxiva", "multistage"} <= set(re.findall(r"<h4>(\w+)", Path("out/report.html").read_text()))
 
 
 def test_it_opens_whole_and_unchanged(old, cli):

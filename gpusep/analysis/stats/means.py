@@ -98,15 +98,17 @@ def how_failures_count(design: Design, metrics: Sequence[str] | None = None) -> 
     ways: dict[str, list[str]] = {}
     for column in design.columns_of(metrics) if affected else []:
         measure = design.measures[design.metrics[column]]
-        if measure.counts_failures and measure.floor:
-            ways.setdefault("count as all deletions", []).append(measure.label)
-        elif measure != SECONDS and not measure.counts_failures:
-            stood_in = (
-                STAND_IN + measure.name in design.table
-                and design.table[STAND_IN + measure.name].notna().any()
-            )
-            way = "score as the unprocessed microphone" if stood_in else "are left out"
-            ways.setdefault(way, []).append(measure.label)
+        if measure == SECONDS or not any(np.isfinite(sample.means[column]) for sample in affected):
+            continue
+        if measure.counts_failures and not measure.floor:  # a floor is of the references, which never fail
+            continue
+        if measure.counts_failures:
+            way = "count as all deletions"
+        elif STAND_IN + measure.name in design.table and design.table[STAND_IN + measure.name].notna().any():
+            way = "score as the unprocessed microphone"
+        else:
+            way = "do not count"
+        ways.setdefault(way, []).append(measure.label)
     said = "; ".join(f"{way} in {listed(labels)}" for way, labels in ways.items())
     return [f"Failed and missing outputs {said}."] if said else []
 
