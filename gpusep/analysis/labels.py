@@ -47,10 +47,14 @@ def axis_label(measure: Measure) -> str:
     return f"{measure.label} ({measure.unit})" if measure.unit else measure.label
 
 
-def number_text(value: float, form: str, sign: str = "") -> str:
-    """A number that is not zero never reads as zero, so an interval's side can always be seen."""
-    text = format(value + 0.0, sign + form)
-    return format(value, sign + ".1g") if value and not float(text) else text
+def number_text(value: float, form: str) -> str:
+    return format(value, f"z{form}")
+
+
+def difference_text(value: float, form: str, sign: str = "") -> str:
+    """One that is not zero never reads as zero, so that an interval's side can always be seen."""
+    text = format(value, f"{sign}z{form}")
+    return format(value, f"{sign}.1g") if value and not float(text) else text
 
 
 def amount(value: float, measure: Measure) -> str:
@@ -60,7 +64,7 @@ def amount(value: float, measure: Measure) -> str:
 def gap(value: float, measure: Measure, sign: str = "") -> str:
     """A difference between two scores."""
     unit = "percentage points" if measure.unit == "%" else measure.unit
-    return f"{number_text(value, measure.format, sign)} {unit}".strip()
+    return f"{difference_text(value, measure.format, sign)} {unit}".strip()
 
 
 def p_number(p: float) -> str:

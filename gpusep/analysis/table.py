@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from gpusep.analysis import latex
-from gpusep.analysis.labels import number_text, p_number
+from gpusep.analysis.labels import difference_text, number_text, p_number
 from gpusep.analysis.latex import Cell
 
 MOST_SHOWN = 300
 P_VALUES = ("p", "p_holm", "p_paired")
+DIFFERENCES = ("difference", "low_holm", "high_holm")
 FORMATS = {"peak_memory_mb": ".0f", "f_crit": ".3f"}
 LABELS = ("drawn", "condition", "between", "a", "b", "method", "stage", "effect", "metric")
 MOST_LABELS = 3  # columns in LaTeX; more are joined into one
@@ -61,7 +62,8 @@ class Table:
             return str(value)
         if column in P_VALUES:
             return p_number(value)
-        return number_text(value, self.formats.get(column) or FORMATS.get(column, ".2f"))
+        written = difference_text if column in DIFFERENCES else number_text
+        return written(value, self.formats.get(column) or FORMATS.get(column, ".2f"))
 
 
 def signed(number: str) -> str:

@@ -88,7 +88,7 @@ def write(study: Study) -> None:
         ours = table[table["final"]].groupby(gamma)[["snr_out", "sdr"]].mean()
         ours.insert(1, "snr_out (paper)", figures)
         study.table(f"fig{number}", f"Fig. {number}: stage 3 against {gamma}", ours.reset_index())
-        study.figures(gamma, **{f"curves_{gamma}": f"Each stage against {gamma}."})
+        study.figures(gamma, **{f"curves_{gamma}_snr_out": f"Each stage against {gamma}."})
 
     layouts = gpusep.summarise(study.load("layouts"), ["delta_snr", "sdr"])
     study.table(
@@ -100,7 +100,7 @@ def write(study: Study) -> None:
     )
     tests = gpusep.compare(study.load("smoothing"), "musical_noise").query("a == 'mask'")
     names = {"mean_a": "musical_noise before", "mean_b": "musical_noise after"}
-    names |= {name: f"musical_noise {name}" for name in ("difference", "low", "high")}
+    names |= {name: f"musical_noise {name}" for name in ("difference", "low_holm", "high_holm")}
     study.table(
         "musical_noise",
         "Does smoothing remove musical noise?",

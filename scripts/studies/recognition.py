@@ -40,5 +40,10 @@ def write(study: Study) -> None:
     shown = ranked[["wer", "sdr", "si_sdr_gain"]].reset_index()
     shown.loc[-1] = ["clean references", texts["wer_clean"]["auto"], "", ""]
     study.table("sms_wsj", "WER in percent, beside SDR in dB", shown.sort_index())
-    tests = gpusep.compare(table, "wer")[["a", "b", "difference", "low", "high", "p_holm"]]
-    study.table("tests", "Paired tests of WER", tests, "The difference is b minus a.")
+    tests = gpusep.compare(table, "wer")[["a", "b", "difference", "low_holm", "high_holm", "p_holm"]]
+    study.table(
+        "tests",
+        "Paired tests of WER",
+        tests,
+        "The difference is b minus a. Its interval is corrected as p is.",
+    )

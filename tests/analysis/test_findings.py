@@ -15,6 +15,7 @@ from gpusep.analysis.report.paper_table import PaperTable
 from gpusep.analysis.report.tables import report_tables
 from gpusep.analysis.stats.conditions import by_drawn
 from gpusep.analysis.stats.design import Design
+from gpusep.analysis.table import Table
 from gpusep.store.folder import ResultFolder
 from gpusep.store.table import Gathered
 from tests.analysis.tables import random_study, simulated
@@ -300,3 +301,8 @@ def test_a_design_too_small_to_tell_says_so(tmp_path, design, cause):
     report = report_of(simulated(**{"mixtures": 50, "effect": 0.2} | design), tmp_path)
     assert "too small to tell" in report.findings[0] and cause in report.findings[0]
     assert any("too small to tell" in caution and cause in caution for caution in report.cautions)
+
+
+def test_rounding_hides_neither_the_side_of_an_interval_nor_that_of_p():
+    frame = pd.DataFrame({"mean": [-2e-10], "low_holm": [0.003], "p_holm": [0.0498]})
+    assert Table("", "", "", frame).text.to_numpy().tolist() == [["0.00", "0.003", "0.049"]]

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpusep.analysis.labels import gap, listed, number_text, p_text, wording
+from gpusep.analysis.labels import difference_text, gap, listed, p_text, wording
 from gpusep.analysis.stats.clustered import KINDS
 from gpusep.analysis.stats.paired import FEWEST, OPEN, REAL, TOO_SMALL
 from gpusep.metrics.declaration import Measure
@@ -25,7 +25,7 @@ def evidence(test: Any, measure: Measure, sign: float = 1) -> str:
     said = [test.flags] if test.flags else []
     if pd.notna(test.p_holm):
         ends = sorted((sign * test.low_holm, sign * test.high_holm))
-        low, high = (number_text(end, measure.format) for end in ends)
+        low, high = (difference_text(end, measure.format) for end in ends)
         corrected = f", both corrected for {test.family} comparisons" if test.family > 1 else ""
         said.insert(0, f"95% interval {low} to {high}, {p_text(test.p_holm)}{corrected}")
     return f" ({'; '.join(said)})" if said else ""

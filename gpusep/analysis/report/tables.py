@@ -9,10 +9,10 @@ from gpusep.analysis.papers import paper_tables, paper_tests
 from gpusep.analysis.report.findings import Findings
 from gpusep.analysis.stats.conditions import QUANTILES, spreads
 from gpusep.analysis.stats.means import how_failures_count, summarise, wide_means
-from gpusep.analysis.table import Table
+from gpusep.analysis.table import DIFFERENCES, Table
 
-VERDICT = ["difference", "low_holm", "high_holm", "p_holm", "verdict"]
-IN_THE_SCORES_UNIT = ("mean", "low", "high", "mean_a", "mean_b", *VERDICT[:3], *QUANTILES)
+VERDICT = [*DIFFERENCES, "p_holm", "verdict"]
+IN_THE_SCORES_UNIT = ("mean", "low", "high", "mean_a", "mean_b", *DIFFERENCES, *QUANTILES)
 CORRECTED = (
     "Tests are paired by mixture and allow for shared talkers and layouts. low_holm to high_holm is the 95% "
     "interval, widened by the same correction as p_holm."
