@@ -16,7 +16,7 @@ MOST_SHOWN = 300
 P_VALUES = ("p", "p_holm", "p_paired")
 DIFFERENCES = ("difference", "low_holm", "high_holm")
 FORMATS = {"peak_memory_mb": ".0f", "f_crit": ".3f"}
-LABELS = ("drawn", "condition", "between", "a", "b", "method", "stage", "effect", "metric")
+LABELS = ("drawn", "condition", "between", "a", "b", "method", "where", "stage", "effect", "metric")
 MOST_LABELS = 3  # columns in LaTeX; more are joined into one
 
 

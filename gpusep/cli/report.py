@@ -19,4 +19,8 @@ def main(arguments: Namespace) -> int:
     for sentence in [*report.findings, *report.cautions]:
         print(f"- {sentence}")
     print(f"\nWrote {report.path}, with paper_table.tex, the other tables and figures/ beside it.")
+    if kept := report.set_aside:
+        print(
+            f"{len(kept)} file(s) in its way were not as a report left them, and are now in {kept[0].parent}."
+        )
     return 0

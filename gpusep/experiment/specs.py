@@ -62,7 +62,10 @@ def build_cells(specs: Sequence[Spec], pools: Callable[[Speech], Pool] | None = 
             return cell
         tuned = training(folder).tuned(cell)
         spec |= {f"method.{name}": value for name, value in tuned.options.items()}
-        return replace(_cell(spec, kind, settle, metric_once, pools), tuned=tuned)
+        try:
+            return replace(_cell(spec, kind, settle, metric_once, pools), tuned=tuned)
+        except InputError as error:
+            raise InputError(f"{error}: {tuned.said}") from error
 
     return distinct(map(built, specs, kinds), _as_typed)
 

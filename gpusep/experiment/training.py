@@ -6,12 +6,12 @@ from typing import Any
 from gpusep.analysis.labels import level_text, levels_text
 from gpusep.analysis.papers import own_criterion
 from gpusep.analysis.stats.design import Design, StageScores
-from gpusep.analysis.stats.settings import at_the_edge, best_first, merit_by
+from gpusep.analysis.stats.settings import at_the_edge, best_first, merit_by, passed_over
 from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell, Tuned
 from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.provenance import recipe_of
-from gpusep.store.columns import SECONDS
+from gpusep.store.columns import SCENE_OPTIONS, SECONDS
 from gpusep.store.folder import ResultFolder
 from gpusep.store.table import gather
 
@@ -39,25 +39,29 @@ class Training:
             )
         columns = {k: v for part in recipe_of(cell).parts.values() for k, v in part.columns.items()}
         given = [
-            name for name in design.method_factors[method] if f"method.{_option(name, cell)}" in cell.spec
+            k for k in design.cells if f"method.{_option(k, cell)}" in cell.spec and k not in SCENE_OPTIONS
         ]
-        for factor in (*design.scene_factors, *given):  # a level that training lacks is averaged over
-            alike = [s for s in own if level_text(s.levels.get(factor)) == level_text(columns.get(factor))]
+        for name in (*design.scene_factors, *given):  # a level that training lacks is averaged over
+            alike = [s for s in own if level_text(design.option(s, name)) == level_text(columns.get(name))]
             own = alike or own
 
         criterion, merit = own_criterion(design, columns) or (
             self.measure.label,
             merit_by(design, self.measure.name),
         )
-        best = best_first(design, own, merit)[0][0]
-        options = {k: v for k, v in self._options(best, cell).items() if f"method.{k}" not in cell.spec}
-        said = f"{method} takes {levels_text(options)}, the best by {criterion} in {self.folder}." * bool(
-            options
-        )
-        cautions = [
-            f"{method} was tuned to a value {edge}." for edge in at_the_edge(design, best, own, given)
-        ]
-        return Tuned(options, said, [*cautions, *self._overlap(cell, columns)] if options else [])
+        settings = best_first(design, own, merit)
+        options = {
+            k: v for k, v in self._options(settings[0][0], cell).items() if f"method.{k}" not in cell.spec
+        }
+        if not options:
+            return Tuned({}, "", [])
+        matched = {k: v for k, v in design.condition_of(own[0]).items() if all(s.levels[k] == v for s in own)}
+        who = f"With {levels_text(matched)}, {method}" if matched else method
+        cautions = [f"{who} was tuned to a value {edge}." for edge in at_the_edge(design, settings, given)]
+        if passed := passed_over(design, settings):
+            cautions.append(f"{who} was not tuned to {' or '.join(passed)}, which ran on fewer mixtures.")
+        said = f"{who} takes {levels_text(options)}, the best by {criterion} in {self.folder}."
+        return Tuned(options, said, [*cautions, *self._overlap(cell)])
 
     def _options(self, sample: StageScores, cell: Cell) -> dict[str, Any]:
         """Those that were swept, and those that the whole run set. The table has lists only as text."""
@@ -66,14 +70,14 @@ class Training:
             k: v for k, v in (swept | self.changed.get(sample.cell, {})).items() if k in cell.method.values()
         }
 
-    def _overlap(self, cell: Cell, columns: dict[str, Any]) -> Iterator[str]:
+    def _overlap(self, cell: Cell) -> Iterator[str]:
         table = self.design.table
-        if cell.pool and "speech" in table:
-            seen = set(table.loc[table["speech"] == columns["speech"], "talker"]) & set(cell.pool.talkers)
-            if seen:
+        if cell.pool and "talker" in table:
+            # By name, for corpora get copied and cut.
+            if seen := set(table["talker"]) & set(cell.pool.talkers):
                 yield (
-                    f"{len(seen)} of these talkers are in the training run too, which flatters the tuned "
-                    "methods. Train with speech.split=dev, and test with speech.split=test."
+                    f"{len(seen)} of these talkers are, by their names, in the training run too, which "
+                    "flatters the tuned methods. Use speech.split=dev there, and test here."
                 )
         elif (
             "scene_id" in table

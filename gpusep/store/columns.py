@@ -53,6 +53,7 @@ class Roles:
     method_options: list[str] = field(default_factory=list)
     only_with: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in Options
     others: list[str] = field(default_factory=list)
+    given: list[str] = field(default_factory=list)  # the options that were set for some cell, not derived
 
     def attach(self, table: pd.DataFrame) -> pd.DataFrame:
         table.attrs["gpusep"] = json.dumps(asdict(self))  # as text, which pandas need not copy
@@ -78,6 +79,7 @@ class Roles:
             [name for name in dict.fromkeys([*SCENE_OPTIONS, *scene]) if name in table],
             [name for name in method if name in table],
             stored.get("only_with", {}),
+            given=[name for name in stored.get("given", []) if name in table],
         )
 
 

@@ -127,12 +127,15 @@ def _table(editions: list[Edition]) -> pd.DataFrame:
     table = pd.concat([cells.take(rows.pop(EDITION)).reset_index(drop=True), rows], axis=1)
 
     of_methods = {name for parts in described.values() for name in parts["method"]}
+    keys = {key for edition in editions for part in edition.recipe.parts.values() for key in part.identity}
+    keys |= {key.replace(".", "_") for key in keys} | {key.partition(".")[2] for key in keys}
     roles = Roles(
         measures,
         [name for name in names if name not in of_methods and name not in RESERVED],
         [name for name in names if name in of_methods and name not in RESERVED],
         {k: v for edition in editions for k, v in edition.recipe.method.only_with.items()},
         [name for name in rows if name not in measures],
+        [name for name in names if name in keys],
     )
     return roles.attach(table[[*IDENTITY, *table.columns.drop(list(IDENTITY))]])
 

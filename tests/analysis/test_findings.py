@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpusep.analysis.listening.opinions import opinions_of
@@ -108,8 +108,9 @@ def check_standing(said, ranking, measure):
 
 
 def check_trend(said, trends):
-    method, factor = re.match(r"For (\w+),", said)[1], re.search(r"(?:at|change with) (\w+)[=.]", said)[1]
+    method, factor = re.match(r"For (\w+)", said)[1], re.search(r"(?:at|change with) (\w+)[=.]", said)[1]
     (trend,) = trends[(trends["method"] == method) & (trends["between"] == factor)].itertuples()
+    assert said.startswith(f"For {method} with {trend.where}," if trend.where else f"For {method},")
     if "does not change" in said:
         assert trend.difference == 0
         return
@@ -229,6 +230,7 @@ def check_random_study(seed):
 
 @settings(max_examples=30)
 @given(st.integers(0, 10_000))
+@example(1155)  # a method of which only an early stage was rated
 def test_every_number_and_verdict_in_the_findings_is_the_tables(seed):
     check_random_study(seed)
 
@@ -256,6 +258,27 @@ def test_each_method_is_taken_at_its_own_best_setting_which_is_named():
     assert list(found.ranking.edges()) == ["ilrma"]
 
 
+def test_a_setting_that_ran_on_fewer_mixtures_is_passed_over_and_the_sentence_says_so():
+    table = sweep_of(auxiva={1: 0, 5: 9}, ilrma={1: 3}).query("iterations == 1 or mixture < 2")
+    found = Findings(Design(table), "sdr")
+    assert "ilrma has the best SDR of the methods at the settings that ran throughout" in found.sentences()[0]
+    assert found.ranking.passed_over == ["auxiva (iterations=5)"] and not found.ranking.edges()
+
+
+def test_a_trend_along_the_scene_is_at_the_best_setting_as_the_table_is():
+    table = pd.concat(sweep_of(auxiva={1: 0, 5: 9 - 10 * rt60}).assign(rt60=rt60) for rt60 in (0.1, 0.5))
+    found = Findings(Design(table.assign(cell=table["cell"] + table["rt60"].astype(str))), "sdr")
+    assert any(
+        re.match("For auxiva with iterations=5, SDR falls .* by 4.00 dB", s) for s in found.sentences()
+    )
+
+
+def test_times_have_no_interval_and_no_verdict():
+    found = Findings(Design(simulated(20).assign(seconds=np.repeat([0.1, 0.3], 40))), "seconds", "a")
+    assert found.sentences()[0].endswith("which is not tested against b.")
+    assert [row[1].text for row in PaperTable(found.ranking, {}).body] == ["0.1", "0.3"]
+
+
 def test_the_best_must_beat_the_third_too():
     table = sweep_of(first={1: 1}, second={1: 0.9}, third={1: 0.8})
     table.loc[table["method"] == "third", "sdr"] += np.repeat([5, -5], 40)
@@ -265,10 +288,12 @@ def test_the_best_must_beat_the_third_too():
 
 
 def test_a_method_that_always_fails_is_never_the_best():
-    table = sweep_of(broken={1: 0}, poor={1: -9}, worse={1: -12}).assign(status="ok", unprocessed_sdr=0.0)
+    table = sweep_of(broken={1: 0, 2: 0}, poor={1: -9}, worse={1: -12}).assign(
+        status="ok", unprocessed_sdr=0.0
+    )
     table.loc[table["method"] == "broken", ["status", "sdr"]] = "failed", np.nan
     found = Findings(Design(table), "sdr")
-    assert found.sentences()[0].startswith("poor has the best SDR")
+    assert found.sentences()[0].startswith("poor has the best SDR") and "broken" not in str(found.sentences())
     assert [cell.text for cell in PaperTable(found.ranking, {}).body[-1]] == ["broken", "failed"]
 
 

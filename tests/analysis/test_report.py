@@ -173,7 +173,9 @@ def test_files_of_an_earlier_report_go_and_the_users_own_stay(out, key, cli):
     (out / "ratings.csv").replace(out / "mos.csv")
     cli("report out").refused("mos.csv holds ratings")
     (out / "mos.csv").write_text('"MOS auxiva","listeners"\n')
-    cli("report out").ok()
+    (out / "paper_table.tex").write_text("edited")
+    assert "are now in" in cli("report out").ok()
+    assert [path.read_text() for path in out.glob("superseded/report/paper_table*")] == ["edited"]
     assert not any(path.exists() for path in earlier) and all(path.exists() for path in own)
 
 
@@ -193,6 +195,17 @@ def test_against_tests_one_method_against_each_other_and_fills_the_papers_table(
     worst = rows.query("method == 'auxiva' and noise_db == -20").groupby("mixture")["sdr"].mean().idxmin()
     spread = pd.read_csv(out / "spread.csv").query("method == 'auxiva' and condition == 'noise_db=-20'")
     assert spread["worst mixtures"].item().startswith(f"no. {worst},")
+
+
+@pytest.mark.usefixtures("unrendered")
+def test_an_option_that_changed_along_with_a_factor_is_named(sweep, cli):
+    sweep("scene.rt60=0.1 method.iterations=2").ok()
+    sweep("scene.rt60=0.12 method.iterations=4 scene.spacing=0.1").ok()
+    said = cli("report out").ok()
+    assert re.search("For auxiva, SDR .*changed with it: iterations, spacing", said) and "told apart" in said
+    assert all(
+        words in Path("out/paper_table.tex").read_text() for words in ("spacing (m) &", "iterations=2 / 4")
+    )
 
 
 def test_scores_are_binned_by_what_each_mixture_drew():

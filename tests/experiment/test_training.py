@@ -33,6 +33,7 @@ def chosen(*columns):
 def test_each_method_takes_its_best_options_in_each_condition_and_an_edge_is_pointed_out(trained, cli):
     said = trained(f"{BOTH},unprocessed scene.sources=2,3").ok()
     assert chosen("sources", "leak", "gain") == {(2, 0.2, 2), (3, 0.4, 2)} and chosen("depth") == {(4,)}
+    assert "With sources=3, oracle_leaky takes" in said
     assert "unprocessed is not tuned" in said and "in the training run too" not in said
     for words in (said, cli("report test").ok(), cli("report dev").ok()):
         assert "edge of its grid: depth=4 is the greatest" in words and "grid: leak" not in words
@@ -49,6 +50,15 @@ def test_a_given_option_stays_even_at_its_default_and_the_same_talkers_are_point
 
 
 def test_built_in_methods_are_tuned_from_python_and_from_the_command_line(cli):
+    cli(f"run -m {SMALL} method=auxiva method.window_length=128,256 out=windows").ok()
+    for length in (128, 256):
+        assert (
+            f"nfft: {length}"
+            in cli(
+                f"run scene=anechoic method=auxiva training=windows method.window_length={length} --cfg job"
+            ).ok()
+        )
+
     small = {"scene.duration": 1, "mixtures": 2, "metrics": ["sdr"], "examples": 0, "method": "auxiva"}
     dev = gpusep.study({"method.iterations": [0, 9]}, small | {"speech.split": "dev"}, out="dev")
     assert dev.groupby("iterations")["sdr"].mean().idxmax() == 9

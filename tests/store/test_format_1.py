@@ -18,6 +18,7 @@ from gpusep.scenes.kinds import Room
 from gpusep.scenes.speech.corpora import Demo
 
 KEPT = Path(__file__).with_name("format1")
+RATINGS_LEFT_OUT = "are left out|left out of MOS"
 KEYS = ["cell", "mixture", "stage", "source"]
 THEN = pd.read_parquet(KEPT / "out/results.parquet")
 RUN = "run -m scene.duration=0.6 scene.sample_rate=8000 mixtures=4 out=out"
@@ -42,7 +43,7 @@ def assert_whole(cli, without=(), rows=THEN):
     now = rows[KEYS].merge(gpusep.load_results("out"))
     columns = THEN.columns.drop(list(without))
     pd.testing.assert_frame_equal(now[columns], rows[columns].reset_index(drop=True), check_dtype=False)
-    assert "left out" not in cli("report out").ok()
+    assert not re.search(RATINGS_LEFT_OUT, cli("report out").ok())
     then = pd.read_csv("mos.csv")
     pd.testing.assert_frame_equal(pd.read_csv("out/mos.csv")[then.columns], then)
     assert {"auxiva", "multistage"} <= set(re.findall(r"<h4>(\w+)", Path("out/report.html").read_text()))
@@ -85,7 +86,7 @@ def test_rows_of_the_earlier_simulator_stay_apart_until_they_are_renewed(old, cl
     now = THEN[KEYS].merge(gpusep.load_results("out"))
     assert set(now["scene"].str[:5]) == {"room", "room@"}
     np.testing.assert_allclose(now["sdr"], THEN["sdr"], atol=0.3)
-    assert "left out" not in cli("report out").ok()
+    assert not re.search(RATINGS_LEFT_OUT, cli("report out").ok())
     then = pd.read_csv("mos.csv")
     pd.testing.assert_frame_equal(pd.read_csv("out/mos.csv")[then.columns], then)
     Path("out/listen-key.json").unlink()  # which is all that kept the rated rows

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpusep.analysis.labels import listed
+from gpusep.analysis.labels import listed, wording
 from gpusep.analysis.report.findings import Findings
 from gpusep.analysis.stats.design import Design, grouped
 from gpusep.analysis.stats.means import how_failures_count
-from gpusep.analysis.stats.paired import counts, shortages
+from gpusep.analysis.stats.paired import ALSO_CHANGES, counts, shortages
 from gpusep.analysis.stats.ranking import MOST_SETTINGS, Ranking
 from gpusep.store.naming import earlier_versions
 from gpusep.store.table import Gathered
@@ -30,6 +30,11 @@ def cautions(found: Findings, gathered: Gathered) -> list[str]:
     for flag, advice in ADVICE.items():
         if found.tests["flags"].astype(str).str.contains(flag).any():
             said.append(f"Some comparisons have {flag} on their two sides: {advice}.")
+    flags = found.tests["flags"].astype(str)
+    for names in flags.str.extract(f"{ALSO_CHANGES}([^;]*)", expand=False).dropna().unique():
+        said.append(
+            f"Some swept options changed together with {names}, and their effects cannot be told apart."
+        )
     said += [f"Unfinished: {what}." for what in gathered.unfinished[:MOST_NAMED]]
     if len(gathered.unfinished) > MOST_NAMED:
         said.append(f"{len(gathered.unfinished)} cells are unfinished in all.")
@@ -82,9 +87,11 @@ def _settings(ranking: Ranking) -> Iterator[str]:
     entries = ranking.entries.values()
     if chosen := [entry.name for entry in entries if entry.was_chosen]:
         yield (
-            f"The settings of {listed(chosen)} are those that scored highest on these same mixtures, which "
-            "flatters them. Sweep them with speech.split=dev, then give that folder as training=FOLDER."
+            f"The settings of {listed(chosen)} scored {wording(ranking.measure).best} on these same "
+            "mixtures, which flatters them. Sweep them with speech.split=dev, then give training=FOLDER."
         )
+    if passed := ranking.passed_over[:MOST_NAMED]:
+        yield f"Not ranked, having run in fewer conditions or on fewer mixtures: {'; '.join(passed)}."
     if sum(len(entry.tried) for entry in entries) < len(ranking.samples):
         yield f"Only the first {MOST_SETTINGS} settings are ranked; the table of means has them all."
     for method, edges in ranking.edges().items():

@@ -13,7 +13,7 @@ import pandas as pd
 from gpusep.analysis.drawing import Drawing
 from gpusep.analysis.listening.ratings import MOS_FILES, is_our_mos_table
 from gpusep.analysis.pages import data_uri
-from gpusep.io.files import atomically, write_json
+from gpusep.io.files import atomically, content_digest, write_json
 from gpusep.io.spreadsheet import write_csv
 from gpusep.store.shard import DAMAGE
 
@@ -30,11 +30,13 @@ class Download:
 
 class Downloads:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.written = folder, list[str]()
+        self.folder, self.written, self.set_aside = folder, list[str](), list[Path]()
+        self.earlier: dict[str, str] = {}  # the digest of each file that the last report wrote
+        with suppress(*DAMAGE):
+            self.earlier = dict(json.loads((folder / RECORD).read_bytes()))
 
     def table(self, name: str, table: pd.DataFrame, latex: str) -> dict[str, Download]:
-        write_csv(table, self.folder / f"{name}.csv")
-        self.written.append(f"{name}.csv")
+        write_csv(table, self._claimed(f"{name}.csv"))
         self._write(f"{name}.tex", latex.encode())
         return {"CSV": self.held(f"{name}.csv"), "LaTeX": self.held(f"{name}.tex")}
 
@@ -57,20 +59,40 @@ class Downloads:
         return Download(name, None)
 
     def remove_stale(self) -> None:
-        """What an earlier report wrote and this one did not. Users' own files stay."""
-        earlier = set(MOS_FILES if is_our_mos_table(self.folder) else ())
-        with suppress(*DAMAGE):
-            earlier |= set(json.loads((self.folder / RECORD).read_bytes())) - set(MOS_FILES)
+        """What an earlier report wrote and this one did not, unless it has been edited since."""
         for pattern in ("*.csv", "*.tex", "figures/*.png", "figures/*.pdf"):
             for path in self.folder.glob(pattern):
-                if path.relative_to(self.folder).as_posix() in earlier.difference(self.written):
-                    path.unlink(missing_ok=True)
-        write_json(self.folder / RECORD, self.written)
+                if (name := path.relative_to(self.folder).as_posix()) not in self.written and self._is_ours(
+                    name
+                ):
+                    path.unlink()
+        if MOS_FILES[0] not in self.written and is_our_mos_table(self.folder):  # edited, or from format 1
+            for name in MOS_FILES:
+                self._set_aside(name)
+        write_json(self.folder / RECORD, {name: content_digest(self.folder / name) for name in self.written})
+
+    def _is_ours(self, name: str) -> bool:
+        path = self.folder / name
+        return name in self.earlier and path.is_file() and content_digest(path) == self.earlier[name]
+
+    def _claimed(self, name: str) -> Path:
+        """The path to write to. A file of the user's, or one that they edited, is not written over."""
+        if not self._is_ours(name):
+            self._set_aside(name)
+        self.written.append(name)
+        return self.folder / name
+
+    def _set_aside(self, name: str) -> None:
+        if (path := self.folder / name).is_file():
+            kept = (
+                self.folder / "superseded" / "report" / f"{path.stem}-{content_digest(path)[:8]}{path.suffix}"
+            )
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            self.set_aside.append(path.replace(kept))
 
     def _write(self, name: str, contents: bytes) -> None:
-        with atomically(self.folder / name) as partial:
+        with atomically(self._claimed(name)) as partial:
             partial.write_bytes(contents)
-        self.written.append(name)
 
 
 def rendered(drawing: Drawing) -> dict[str, bytes]:

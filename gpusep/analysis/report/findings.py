@@ -81,8 +81,9 @@ class Findings:
             "method", key=lambda names: names.map(list(first).index), kind="stable"
         )
         for trend in best_first.groupby("between").head(MOST_METHODS).sort_index().itertuples():
+            where = f" with {trend.where}" if trend.where else ""
             averaged = "" if trend.cell_a else " averaged over the other factors,"
-            subject = f"For {trend.method},{averaged} {measure.label}"
+            subject = f"For {trend.method}{where},{averaged} {measure.label}"
             if trend.difference == 0:
                 yield f"{subject} does not change with {trend.between}."
                 continue

@@ -40,6 +40,7 @@ class Report:
     findings: list[str]
     cautions: list[str]
     opinions: pd.DataFrame | None
+    set_aside: list[Path]  # files that it would have written over
 
 
 def write_report(
@@ -105,7 +106,9 @@ def write_report(
         version=__version__,
     )
     downloads.remove_stale()
-    return Report(path, design, said, warned, opinions.table.shown if opinions and heard else None)
+    return Report(
+        path, design, said, warned, opinions.table.shown if opinions and heard else None, downloads.set_aside
+    )
 
 
 def _summary(design: Design) -> str:

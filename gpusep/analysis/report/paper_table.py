@@ -25,14 +25,19 @@ class PaperTable:
 
     @cached_property
     def header(self) -> list[list[Cell]]:
-        """A row for each factor of the scene."""
-        ranking = self.ranking
-        if not (factors := ranking.design.scene_factors):
+        """A row for each option that differs between the scenes."""
+        ranking, design = self.ranking, self.ranking.design
+        if not design.scene_factors:
             return [[Cell("method"), Cell(axis_label(ranking.measure))]]
+        options = [*design.scene_factors, *design.scene_companions]
+        firsts = [next(iter(ranking.columns[condition].values())) for condition in ranking.conditions]
         rows = [
-            [axis_label(option_measure(factor)), *(level_text(at[factor]) for at in ranking.levels.values())]
-            + [OVERALL * (factor == factors[-1])] * (OVERALL in ranking.columns)
-            for factor in factors
+            [
+                axis_label(option_measure(name)),
+                *(level_text(design.option(sample, name)) for sample in firsts),
+            ]
+            + [OVERALL * (name == options[-1])] * (OVERALL in ranking.columns)
+            for name in options
         ]
         return [list(map(Cell, row)) for row in rows]
 
@@ -125,7 +130,13 @@ class PaperTable:
             design.options_of(sample) | self.changed.get(sample.cell, {}) for sample in entry.samples.values()
         ]
         for name in dict.fromkeys(name for options in each for name in options):
-            values = [level_text(options.get(name, "default")) for options in each]
+            column = f"method_{name}" if f"method_{name}" in design.cells else name
+            values = [
+                level_text(options[name] if name in options else design.option(sample, column))
+                for options, sample in zip(each, entry.samples.values(), strict=True)
+            ]
             if name not in entry.named_options:
-                said.append(f"{name}={values[0] if len(set(values)) == 1 else ' / '.join(values)}")
+                said.append(
+                    f"{name}={values[0] if len(set(values)) == 1 else ' / '.join(values) + ' (by column)'}"
+                )
         return ", ".join(said)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpusep.analysis.labels import amount, counted, gap, listed, number_text, wording
 from gpusep.analysis.report.claims import evidence, verdict, what_is_left_open
-from gpusep.analysis.stats.paired import REAL
+from gpusep.analysis.stats.paired import REAL, UNTESTED
 from gpusep.analysis.stats.ranking import OVERALL, Ranking
 
 MOST_RIVALS = 8  # with a sentence each
@@ -55,6 +55,8 @@ class Standing:
         kind = "blind methods" if len(self.rivals) + 1 < len(self.rows) else "methods"
         if self.condition == OVERALL and len(self.rows) < len(self.ranking.entries):
             kind += " that have it in every condition"
+        if self.ranking.passed_over:
+            kind += " at the settings that ran throughout"
         score = f"{self.measure.label}{'' if kind == 'methods' else f' of the {kind}'}, {self._score()}"
         if self.doubtful:
             names = listed([row.method for row in self.doubtful], "or")
@@ -75,8 +77,16 @@ class Standing:
         said = [
             f"{words} {listed(names, 'and' if side else 'or')}"
             for side, words in sides.items()
-            if (names := [self._who(row) for row in self.rivals if self._side(row) == side])
+            if (
+                names := [
+                    self._who(row)
+                    for row in self.rivals
+                    if self._side(row) == side and row.verdict != UNTESTED
+                ]
+            )
         ]
+        if untested := [self._who(row) for row in self.rivals if row.verdict == UNTESTED]:
+            said.append(f"not tested against {listed(untested, 'or')}")
         return f"has a mean {self.measure.label} of {self._score()}, which is {'; '.join(said)}"
 
     def _judged(self, row: Any) -> str:

@@ -37,9 +37,9 @@ def report_tables(found: Findings, drawn: pd.DataFrame, opinions: Opinions | Non
         Table(
             "trends",
             "What each factor changes",
-            f"Its levels with the lowest and the highest {label}, averaged over the other factors. The "
-            "difference is b minus a, and is corrected for having been picked.",
-            trends[["between", "a", "b", "method", "metric", "mean_a", "mean_b", *VERDICT]],
+            f"Its levels with the lowest and the highest {label}, averaged over the factors not under where. "
+            "The difference is b minus a, and is corrected for having been picked.",
+            trends[["between", "a", "b", "method", "where", "metric", "mean_a", "mean_b", *VERDICT]],
             trends,
         ),
         Table("spread", "Spread and worst mixtures", f"{label} of single mixtures.", spreads(found.ranking)),

@@ -57,7 +57,7 @@ def repeated_measures_anova(
 def _grid(samples: list[StageScores]) -> tuple[dict[str, int], list[StageScores]] | None:
     """The size of each factor, and the samples in row-major order, if every combination is there."""
     where = [{"method": sample.method, **sample.levels} for sample in samples]
-    if any(place.keys() != where[0].keys() for place in where):
+    if not where or any(place.keys() != where[0].keys() for place in where):
         return None
     levels = {name: list(dict.fromkeys(place[name] for place in where)) for name in where[0]}
     levels = {name: values for name, values in levels.items() if len(values) > 1}

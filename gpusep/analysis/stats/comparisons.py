@@ -12,6 +12,7 @@ from gpusep.analysis.labels import level_order, level_text, levels_text
 from gpusep.analysis.stats.anova import one_way_anova
 from gpusep.analysis.stats.design import Design, StageScores, aligned, averaged, design_of, grouped
 from gpusep.analysis.stats.paired import Pair, paired_tests
+from gpusep.analysis.stats.settings import best_first, merit_by
 from gpusep.errors import unknown
 
 UNORDERED = ("beamformer",)  # factors whose levels are all neighbours, as methods are
@@ -42,11 +43,18 @@ def compare(
 
 
 def trends(design: Design, metric: str) -> pd.DataFrame:
-    """For each factor and method, the levels with its lowest and highest means, averaged over the rest."""
-    column, pairs, is_steady = design.metrics.index(metric), [], []
-    working = [sample for sample in design.last_stages(metric) if np.isfinite(sample.means[column])]
+    """For each factor and method, the levels with its lowest and highest means.
+
+    Along a factor of the scene, the method is at its best setting. ``where`` names the other factors that
+    have one level; the rest are averaged over.
+    """
+    column, pairs, described = design.metrics.index(metric), [], []
+    working = [s for s in design.last_stages(metric) if s.has_output and np.isfinite(s.means[column])]
     for factor, own in product(design.factors, grouped(working, lambda s: s.method).values()):
-        lines = lines_along(factor, own)
+        is_of_scene = factor in design.scene_factors
+        lines = lines_along(
+            factor, best_first(design, own, merit_by(design, metric))[0] if is_of_scene else own
+        )
         levels = [sample.levels[factor] for sample in max(lines, key=len, default=[])]
         full = [line for line in lines if [sample.levels[factor] for sample in line] == levels]
         curve = [averaged(samples) for samples in zip(*full, strict=True)]
@@ -55,9 +63,10 @@ def trends(design: Design, metric: str) -> pd.DataFrame:
             first, last = sorted(np.argsort(means, kind="stable")[[0, -1]])
             names = level_text(levels[first]), level_text(levels[last])
             pairs.append(Pair(factor, curve[first], curve[last], names, own[0].method, comb(len(curve), 2)))
-            is_steady.append(abs(np.sign(np.diff(means)).sum()) == len(means) - 1)
+            where = {k: v for k, v in curve[first].levels.items() if (k, v) in curve[last].levels.items()}
+            described.append((levels_text(where), abs(np.sign(np.diff(means)).sum()) == len(means) - 1))
     tests = paired_tests(design, pairs, [column])
-    return tests.assign(steady=pd.Series(is_steady, dtype=bool).reindex(tests.index)).reset_index(drop=True)
+    return tests.join(pd.DataFrame(described, columns=["where", "steady"])).reset_index(drop=True)
 
 
 def _stages(design: Design) -> Iterator[Pair]:

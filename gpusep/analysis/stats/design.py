@@ -85,6 +85,10 @@ class Design:
         }
         swept = (name for names in self.method_factors.values() for name in names)
         self.factors: list[str] = [*self.scene_factors, *dict.fromkeys(swept)]
+        # Options that were set, and change only together with a factor, so that their effects are mixed up.
+        varied = [name for name in roles.given if self.cells[name].nunique(dropna=False) > 1]
+        self.companions = [name for name in varied if name not in self.scene_factors]
+        self.scene_companions = [name for name in self.companions if name in roles.scene_options]
 
     def columns_of(self, metrics: str | Sequence[str] | None) -> list[int]:
         names = self.metrics if metrics is None else [metrics] if isinstance(metrics, str) else metrics
@@ -95,6 +99,9 @@ class Design:
 
     def condition_of(self, sample: StageScores) -> dict[str, Any]:
         return {name: sample.levels[name] for name in self.scene_factors}
+
+    def option(self, sample: StageScores, name: str) -> Any:
+        return None if pd.isna(value := self.cells.at[sample.cell, name]) else value
 
     def options_of(self, sample: StageScores) -> dict[str, Any]:
         """Its method's, where they were swept."""
@@ -155,7 +162,7 @@ class Design:
         codes = {name: _codes(table, name, within) for name, within in NAMED_WITHIN.items() if name in table}
         traits = {name: pd.factorize(table[name]) for name in TRAITS if name in table}
         mixture, source, final = (table[k].to_numpy(int) for k in ("mixture", "source", "final"))
-        cells = self.cells[["method", *self.factors]].astype(object)
+        cells = self.cells[list(dict.fromkeys(["method", *self.factors, *self.companions]))].astype(object)
         described = cells.where(cells.notna(), None).to_dict("index")
 
         samples = []
@@ -167,6 +174,7 @@ class Design:
             if (place >= 0).sum() < len(rows):
                 raise InputError(f"cell {cell} holds a mixture twice in stage {stage}")
             there, method = place >= 0, described[cell]["method"]
+            companions = (name for name in self.companions if name not in self.method_factors[method])
             scored, of_sources = np.isfinite(scores[rows]), weights[place] * there[..., None]
             samples.append(
                 StageScores(
@@ -187,7 +195,8 @@ class Design:
                     {
                         k: frozenset(v[c] for c in np.unique(at[rows]) if c >= 0)
                         for k, (at, v) in traits.items()
-                    },
+                    }
+                    | {"companions": frozenset((k, described[cell][k]) for k in companions)},
                 )
             )
         return samples

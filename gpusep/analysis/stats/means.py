@@ -98,7 +98,9 @@ def how_failures_count(design: Design, metrics: Sequence[str] | None = None) -> 
     ways: dict[str, list[str]] = {}
     for column in design.columns_of(metrics) if affected else []:
         measure = design.measures[design.metrics[column]]
-        if measure == SECONDS or not any(np.isfinite(sample.means[column]) for sample in affected):
+        if (measure == SECONDS and not metrics) or not any(
+            np.isfinite(sample.means[column]) for sample in affected
+        ):
             continue
         if measure.counts_failures and not measure.floor:  # a floor is of the references, which never fail
             continue

@@ -16,6 +16,7 @@ from gpusep.metrics.declaration import Measure
 from gpusep.store.columns import SCENE_OPTIONS, SECONDS
 
 REAL, OPEN, TOO_SMALL, UNTESTED = "real", "not established", "too small to tell", "not tested"
+ALSO_CHANGES = "changed with it: "
 FEWEST = {"mixture": 6, "talker": 6, "layout": 3}  # from these up, false alarms and power are known
 NEEDED = [f"{kind}s_needed" for kind in KINDS]
 FIGURES = (
@@ -158,6 +159,9 @@ def _flags(pair: Pair, measure: Measure, left_out: int, unit: str) -> Iterator[s
         yield "different devices" if metric == "seconds" else "different reference microphones"
     if a.method == b.method and pair.between in SCENE_OPTIONS and differ("code_version"):
         yield "different versions of the method"
+    if a.method == b.method and differ("companions"):
+        names = sorted({name for name, _ in a.traits["companions"] ^ b.traits["companions"]})
+        yield f"{ALSO_CHANGES}{', '.join(names)}"
     if differ("speech_id"):
         yield "different speech"
     if any(True in side.traits.get("outside_assumptions", ()) for side in (a, b)):

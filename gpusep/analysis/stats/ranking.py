@@ -12,8 +12,9 @@ from gpusep.analysis.labels import level_order, levels_text
 from gpusep.analysis.stats.clustered import estimate_mean
 from gpusep.analysis.stats.design import Design, StageScores, averaged, grouped
 from gpusep.analysis.stats.paired import FIGURES, Pair, paired_tests, rounding
-from gpusep.analysis.stats.settings import at_the_edge, best_first, merit_by
+from gpusep.analysis.stats.settings import at_the_edge, best_first, merit_by, passed_over
 from gpusep.errors import InputError, unknown
+from gpusep.store.columns import SECONDS
 
 OVERALL = "average"
 MOST_SETTINGS = 12  # that are ranked, in a study of one method
@@ -39,7 +40,7 @@ class Entry:
 
     @property
     def was_chosen(self) -> bool:
-        return len(self.tried) > len(self.samples)
+        return len(self.tried) > len(self.samples) and any(sample.has_output for sample in self.tried)
 
 
 class Ranking:
@@ -49,9 +50,9 @@ class Ranking:
         self.design, self.measure, self.column = design, design.measures[metric], design.metrics.index(metric)
         self.merit, self.samples = merit_by(design, metric), design.last_stages(metric)
         levels = {self.condition(sample): design.condition_of(sample) for sample in self.samples}
-        self.levels = dict(sorted(levels.items(), key=lambda item: list(map(level_order, item[1].values()))))
-        self.conditions = list(self.levels)
+        self.conditions = sorted(levels, key=lambda name: list(map(level_order, levels[name].values())))
         self.entries = {entry.name: entry for entry in self._entries()}
+        self.conditions = [c for c in self.conditions if any(c in e.samples for e in self.entries.values())]
         self.against = None if against is None else self._named(against)
 
     def condition(self, sample: StageScores) -> str:
@@ -106,12 +107,23 @@ class Ranking:
 
     def edges(self) -> dict[str, list[str]]:
         """By method: its best values that lie at the edge of what was swept."""
-        found = {}
-        for method, own in grouped(self.samples, lambda sample: sample.method).items():
-            best, *others = best_first(self.design, own, self.merit)
-            if others and self.measure.higher_is_better is not None and best[0].has_output:
-                found[method] = list(at_the_edge(self.design, best[0], own))
-        return {method: edges for method, edges in found.items() if edges}
+        if self.measure.higher_is_better is None:
+            return {}
+        by_method = grouped(self.samples, lambda sample: sample.method).items()
+        edges = (
+            (m, at_the_edge(self.design, best_first(self.design, own, self.merit))) for m, own in by_method
+        )
+        return {method: found for method, some in edges if (found := list(some))}
+
+    @cached_property
+    def passed_over(self) -> list[str]:
+        """The settings that could not be the best of their method, for want of conditions or mixtures."""
+        return [
+            f"{name} ({setting})"
+            for name, entry in self.entries.items()
+            if entry.was_chosen
+            for setting in passed_over(self.design, best_first(self.design, entry.tried, self.merit))
+        ]
 
     def _entries(self) -> list[Entry]:
         design = self.design
@@ -152,10 +164,11 @@ class Ranking:
         for name, sample in column.items():
             found = estimate_mean(sample.terms([self.column]), sample.groups)
             mean = found.mean[0] if name in working else np.nan
+            margin = found.margin[0] if self.measure != SECONDS else np.nan  # times are a batch's
             is_top = name in contenders and top - self.merit(sample) <= rounding(self.measure, found.mean)
             rows.append(
                 {"condition": condition, "method": name, "metric": self.measure.name, "mean": mean}
-                | {"low": mean - found.margin[0], "high": mean + found.margin[0], "mixtures": found.n[0]}
+                | {"low": mean - margin, "high": mean + margin, "mixtures": found.n[0]}
                 | {"failed": sample.failed, "missing": sample.missing}
                 | {"best": is_top and self.measure.higher_is_better is not None}
                 | {"against": baseline if name != baseline else None}

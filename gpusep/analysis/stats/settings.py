@@ -18,15 +18,28 @@ def merit_by(design: Design, metric: str) -> Merit:
 
 
 def best_first(design: Design, samples: list[StageScores], merit: Merit) -> list[list[StageScores]]:
-    """The samples of each setting. One that ran in fewer conditions cannot win by missing the hard ones."""
+    """The samples of each setting. One that ran on fewer mixtures cannot win by missing the hard ones."""
     settings = grouped(samples, lambda sample: levels_text(design.options_of(sample))).values()
-    return sorted(settings, key=lambda own: (-len(own), -fmean(map(merit, own))))
+    return sorted(settings, key=lambda own: (-_mixtures(own), -fmean(map(merit, own))))
+
+
+def passed_over(design: Design, settings: list[list[StageScores]]) -> list[str]:
+    """Of ``best_first``, those that ran in fewer conditions or on fewer mixtures than the first."""
+    fewer = (own for own in settings if _mixtures(own) < _mixtures(settings[0]))
+    return [levels_text(design.options_of(own[0])) for own in fewer]
+
+
+def _mixtures(setting: list[StageScores]) -> int:
+    return sum(len(sample.mixtures) for sample in setting)
 
 
 def at_the_edge(
-    design: Design, best: StageScores, tried: list[StageScores], without: Collection[str] = ()
+    design: Design, settings: list[list[StageScores]], without: Collection[str] = ()
 ) -> Iterator[str]:
-    """A phrase for each option whose best value is the least or the greatest of those tried."""
+    """Of ``best_first``, a phrase for each option whose best value is the least or the greatest tried."""
+    best, *_ = tried = [own[0] for own in settings]
+    if not best.has_output or len(settings) - len(passed_over(design, settings)) < 2:
+        return
     for name, value in design.options_of(best).items():
         grid = sorted({s.levels[name] for s in tried if type(s.levels.get(name)) in (int, float)})
         if len(grid) > 1 and name not in without and value in (grid[0], grid[-1]):
