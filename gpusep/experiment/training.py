@@ -34,9 +34,8 @@ class Training:
         design, method = self.design, cell.method.name
         own = [sample for sample in self.samples if sample.method == method and sample.has_output]
         if not own or isinstance(cell.method.separator, Estimates):
-            return Tuned(
-                {}, "", [f"{method} is not tuned: the training run in {self.folder} has no scores of it."]
-            )
+            why = f"the training run in {self.folder} has no scores of it"
+            return Tuned({}, "", [f"{method} is not tuned: {why}."])
         columns = {k: v for part in recipe_of(cell).parts.values() for k, v in part.columns.items()}
         given = [
             k for k in design.cells if f"method.{_option(k, cell)}" in cell.spec and k not in SCENE_OPTIONS
@@ -45,10 +44,8 @@ class Training:
             alike = [s for s in own if level_text(design.option(s, name)) == level_text(columns.get(name))]
             own = alike or own
 
-        criterion, merit = own_criterion(design, columns) or (
-            self.measure.label,
-            merit_by(design, self.measure.name),
-        )
+        by_score = self.measure.label, merit_by(design, self.measure.name)
+        criterion, merit = own_criterion(design, columns) or by_score
         settings = best_first(design, own, merit)
         options = {
             k: v for k, v in self._options(settings[0][0], cell).items() if f"method.{k}" not in cell.spec
@@ -79,11 +76,7 @@ class Training:
                     f"{len(seen)} of these talkers are, by their names, in the training run too, which "
                     "flatters the tuned methods. Use speech.split=dev there, and test here."
                 )
-        elif (
-            "scene_id" in table
-            and cell.scene.contents
-            and (table["scene_id"] == cell.scene.contents[:8]).any()
-        ):
+        elif cell.scene.contents and cell.scene.contents[:8] in set(table.get("scene_id", [])):
             yield "The training run is of these same files, which flatters the tuned methods."
 
 

@@ -28,13 +28,10 @@ def overview(ranking: Ranking, suffix: str = "") -> Drawing:
         ("", name, None, *_mean_and_margin(s, ranking.column)) for name, s in shown.items() if s.has_output
     ]
     figure, omitted = chart(points or [("", "", None, np.nan, np.nan)], measure, measure)
-    where = (
-        f" over {len(ranking.conditions)} conditions"
-        if ranking.leading == OVERALL
-        else f" with {ranking.leading}"
-    )
+    where = {OVERALL: f" over {len(ranking.conditions)} conditions", "": ""}
+    there = where.get(ranking.leading, f" with {ranking.leading}")
     chosen = ", each at its own best setting" * any(entry.was_chosen for entry in ranking.entries.values())
-    caption = f"Mean {measure.label}{where * bool(ranking.leading)}{chosen}, with 95% intervals.{omitted}"
+    caption = f"Mean {measure.label}{there}{chosen}, with 95% intervals.{omitted}"
     return Drawing(f"methods{suffix}", caption, figure)
 
 
@@ -43,16 +40,8 @@ def under_which_conditions(ranking: Ranking, drawn: pd.DataFrame) -> Iterator[Dr
     for factor in design.factors if len(design.factors) > 1 else []:
         yield from filter(None, [_curves(design, factor, measure.name)])
     for fact, bins in drawn.groupby("drawn", sort=False) if len(drawn) else []:
-        points = [
-            (
-                row.condition if pd.notna(row.condition) else "",
-                row.method,
-                row.centre,
-                row.mean,
-                row.high - row.mean,
-            )
-            for row in bins.itertuples()
-        ]
+        rows = bins.assign(condition=bins["condition"].fillna("")).itertuples()
+        points = [(row.condition, row.method, row.centre, row.mean, row.high - row.mean) for row in rows]
         across = option_measure(fact.removesuffix("_drawn"))
         figure, omitted = chart(points, across, measure)
         caption = f"Mean {measure.label} against each mixture's {across.label}, in bins, with 95% intervals."
@@ -84,9 +73,8 @@ def _mean_and_margin(sample: StageScores, column: int) -> tuple[float, float]:
 def _curves(design: Design, factor: str, metric: str, suffix: str = "") -> Drawing | None:
     def name_of(sample: StageScores) -> str:
         options = levels_text(sample.levels, without=[factor, *design.scene_factors])
-        return ", ".join(
-            filter(None, [sample.name if has_stages or not sample.final else sample.method, options])
-        )
+        name = sample.name if has_stages or not sample.final else sample.method
+        return f"{name}, {options}" if options else name
 
     column, across = design.metrics.index(metric), option_measure(factor)
     has_stages = len(design.method_factors) == 1 and len(design.factors) == 1
@@ -106,9 +94,8 @@ def _curves(design: Design, factor: str, metric: str, suffix: str = "") -> Drawi
         return None
     figure, omitted = chart(points, across, design.measures[metric])
     caption = f"Mean {design.measures[metric].label} against {across.label}, with 95% intervals.{omitted}"
-    return Drawing(
-        f"curves_{_in_a_file_name(factor, design.factors.index(factor) + 1)}{suffix}", caption, figure
-    )
+    name = _in_a_file_name(factor, design.factors.index(factor) + 1)
+    return Drawing(f"curves_{name}{suffix}", caption, figure)
 
 
 def _distributions(ranking: Ranking) -> Iterator[Drawing]:
@@ -137,11 +124,8 @@ def _distributions(ranking: Ranking) -> Iterator[Drawing]:
     label_rows(ax, names)
     ax.set_xlabel(axis_label(ranking.measure))
     where = " in all conditions" * (len(ranking.conditions) > 1)
-    yield Drawing(
-        "distributions",
-        f"{ranking.measure.label} of single mixtures{where}: least, quartiles and greatest.",
-        figure,
-    )
+    caption = f"{ranking.measure.label} of single mixtures{where}: least, quartiles and greatest."
+    yield Drawing("distributions", caption, figure)
 
 
 def _against_time(ranking: Ranking) -> Iterator[Drawing]:

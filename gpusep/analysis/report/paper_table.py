@@ -31,14 +31,11 @@ class PaperTable:
             return [[Cell("method"), Cell(axis_label(ranking.measure))]]
         options = [*design.scene_factors, *design.scene_companions]
         firsts = [next(iter(ranking.columns[condition].values())) for condition in ranking.conditions]
-        rows = [
-            [
-                axis_label(option_measure(name)),
-                *(level_text(design.option(sample, name)) for sample in firsts),
-            ]
-            + [OVERALL * (name == options[-1])] * (OVERALL in ranking.columns)
-            for name in options
-        ]
+        rows = []
+        for name in options:
+            levels = [level_text(design.option(sample, name)) for sample in firsts]
+            overall = [OVERALL if name == options[-1] else ""] if OVERALL in ranking.columns else []
+            rows.append([axis_label(option_measure(name)), *levels, *overall])
         return [list(map(Cell, row)) for row in rows]
 
     @cached_property
@@ -74,17 +71,14 @@ class PaperTable:
     def _cell(self, row: Any) -> Cell:
         if pd.isna(row.mean):
             return Cell("failed")
-        figures = (
-            number_text(x, self.ranking.measure.format)
-            for x in (row.mean, row.high - row.mean)
-            if pd.notna(x)
-        )
+        known = filter(pd.notna, (row.mean, row.high - row.mean))
+        figures = (number_text(figure, self.ranking.measure.format) for figure in known)
         return Cell(signed("±".join(figures)), row.best, self._mark(row))
 
     def _mark(self, row: Any) -> str:
-        return (
-            "" if row.verdict != REAL else BEHIND if self.ranking.measure.sign * row.difference > 0 else AHEAD
-        )
+        if row.verdict != REAL:
+            return ""
+        return BEHIND if self.ranking.measure.sign * row.difference > 0 else AHEAD
 
     def _key(self) -> Iterator[str]:
         ranking, measure, table = self.ranking, self.ranking.measure, self.ranking.table
@@ -116,9 +110,7 @@ class PaperTable:
                 own.setdefault(settings, []).append(name)
         if own:
             yield f"Settings: {'; '.join(f'{text} for {listed(names)}' for text, names in own.items())}."
-        if all(
-            sample.cell in self.changed for entry in entries.values() for sample in entry.samples.values()
-        ):
+        if self.changed.keys() >= {s.cell for entry in entries.values() for s in entry.samples.values()}:
             yield f"All {'other ' * bool(own)}settings are the defaults."
         if any(entry.was_chosen for entry in entries.values()):
             yield "Where settings were swept, these scored best on the same mixtures."
@@ -135,8 +127,7 @@ class PaperTable:
                 level_text(options[name] if name in options else design.option(sample, column))
                 for options, sample in zip(each, entry.samples.values(), strict=True)
             ]
+            text = values[0] if len(set(values)) == 1 else f"{' / '.join(values)} (by column)"
             if name not in entry.named_options:
-                said.append(
-                    f"{name}={values[0] if len(set(values)) == 1 else ' / '.join(values) + ' (by column)'}"
-                )
+                said.append(f"{name}={text}")
         return ", ".join(said)

@@ -19,9 +19,10 @@ REAL, OPEN, TOO_SMALL, UNTESTED = "real", "not established", "too small to tell"
 ALSO_CHANGES = "changed with it: "
 FEWEST = {"mixture": 6, "talker": 6, "layout": 3}  # from these up, false alarms and power are known
 NEEDED = [f"{kind}s_needed" for kind in KINDS]
+JUDGEMENT = ("family", "p_holm", "low_holm", "high_holm", "verdict", *NEEDED)
 FIGURES = (
     *("metric", "mixtures", "mean_a", "mean_b", "difference", "low", "high", "effect_size", "df", "p_paired"),
-    *("family", "p_holm", "low_holm", "high_holm", "verdict", *NEEDED),
+    *JUDGEMENT,
     *("failed_a", "failed_b", "missing_a", "missing_b", "flags", "cell_a", "cell_b"),
 )
 

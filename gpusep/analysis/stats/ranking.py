@@ -11,7 +11,7 @@ import pandas as pd
 from gpusep.analysis.labels import level_order, levels_text
 from gpusep.analysis.stats.clustered import estimate_mean
 from gpusep.analysis.stats.design import Design, StageScores, averaged, grouped
-from gpusep.analysis.stats.paired import FIGURES, Pair, paired_tests, rounding
+from gpusep.analysis.stats.paired import JUDGEMENT, Pair, paired_tests, rounding
 from gpusep.analysis.stats.settings import at_the_edge, best_first, merit_by, passed_over
 from gpusep.errors import InputError, unknown
 from gpusep.store.columns import SECONDS
@@ -137,14 +137,8 @@ class Ranking:
             worst_first = reversed(best_first(design, tried, self.merit))
             best = {self.condition(sample): sample for setting in worst_first for sample in setting}
             name += "" if all(sample.final for sample in tried) else f" ({tried[0].stage})"
-            entries.append(
-                Entry(
-                    name,
-                    {c: best[c] for c in self.conditions if c in best},
-                    tried,
-                    tuple(named & tried[0].levels.keys()),
-                )
-            )
+            samples = {condition: best[condition] for condition in self.conditions if condition in best}
+            entries.append(Entry(name, samples, tried, tuple(named & tried[0].levels.keys())))
         return entries
 
     def _named(self, against: str) -> str:
@@ -179,13 +173,9 @@ class Ranking:
         pairs = [Pair("method", column[a], column[b], (a, b), condition) for a, b in names]
         tests = paired_tests(self.design, pairs, [self.column])
         tests = tests[tests["b"] == baseline].set_index("a").rename(columns={"mixtures": "paired"})
-        kept = [
-            "paired",
-            "difference",
-            *FIGURES[FIGURES.index("p_paired") : FIGURES.index("failed_a")],
-            "flags",
-        ]
-        return pd.DataFrame(rows).join(tests[kept], "method")
+        return pd.DataFrame(rows).join(
+            tests[["paired", "difference", "p_paired", *JUDGEMENT, "flags"]], "method"
+        )
 
 
 def _system(sample: StageScores) -> str:
