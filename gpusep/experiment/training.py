@@ -5,7 +5,7 @@ from typing import Any
 
 from gpusep.analysis.labels import level_text, levels_text
 from gpusep.analysis.papers import own_criterion
-from gpusep.analysis.stats.design import Design, StageScores
+from gpusep.analysis.stats.design import Design, StageScores, shared_levels
 from gpusep.analysis.stats.settings import at_the_edge, best_first, merit_by, passed_over
 from gpusep.errors import InputError
 from gpusep.experiment.cell import Cell, Tuned
@@ -52,7 +52,7 @@ class Training:
         }
         if not options:
             return Tuned({}, "", [])
-        matched = {k: v for k, v in design.condition_of(own[0]).items() if all(s.levels[k] == v for s in own)}
+        matched = {k: v for k, v in shared_levels(own).items() if k in design.scene_factors}
         who = f"With {levels_text(matched)}, {method}" if matched else method
         cautions = [f"{who} was tuned to a value {edge}." for edge in at_the_edge(design, settings, given)]
         if passed := passed_over(design, settings):

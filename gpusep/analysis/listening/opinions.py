@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -29,7 +30,7 @@ class Opinions:
     findings: Findings | None  # None if no rating counts
     cautions: list[str]
 
-    @property
+    @cached_property
     def table(self) -> Table:
         assert self.findings
         return Table("mos", "Listening test", ABOUT, mos_table(self.findings.design, self.findings.tests))

@@ -27,10 +27,10 @@ def cautions(found: Findings, gathered: Gathered) -> list[str]:
     design = found.design
     said = [*_size(design), *_scores(design), *_failures(design), *_settings(found.ranking)]
     said += [sentence for cell in gathered.cells for sentence in cell.records[0].training_cautions]
-    for flag, advice in ADVICE.items():
-        if found.tests["flags"].astype(str).str.contains(flag).any():
-            said.append(f"Some comparisons have {flag} on their two sides: {advice}.")
     flags = found.tests["flags"].astype(str)
+    for flag, advice in ADVICE.items():
+        if flags.str.contains(flag).any():
+            said.append(f"Some comparisons have {flag} on their two sides: {advice}.")
     for names in flags.str.extract(f"{ALSO_CHANGES}([^;]*)", expand=False).dropna().unique():
         said.append(
             f"Some swept options changed together with {names}, and their effects cannot be told apart."

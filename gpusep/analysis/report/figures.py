@@ -79,7 +79,7 @@ def _curves(design: Design, factor: str, metric: str, suffix: str = "") -> Drawi
     column, across = design.metrics.index(metric), option_measure(factor)
     has_stages = len(design.method_factors) == 1 and len(design.factors) == 1
     samples = design.samples if has_stages else design.last_stages(metric)
-    lines = lines_along(factor, [s for s in samples if s.has_output and np.isfinite(s.means[column])])
+    lines = lines_along(factor, [s for s in samples if s.is_scored(column)])
     points = [
         (
             levels_text(design.condition_of(s), without=[factor]),
@@ -131,11 +131,7 @@ def _distributions(ranking: Ranking) -> Iterator[Drawing]:
 def _against_time(ranking: Ranking) -> Iterator[Drawing]:
     design, measure = ranking.design, ranking.measure
     columns = design.columns_of([SECONDS.name, measure.name])
-    timed = [
-        s
-        for s in design.samples
-        if s.has_output and np.isfinite(s.means[columns]).all() and s.means[columns[0]] > 0
-    ]
+    timed = [s for s in design.samples if all(map(s.is_scored, columns)) and s.means[columns[0]] > 0]
     by_name = grouped(timed, lambda sample: sample.name)
     if len(by_name) > MOST_CURVES:
         by_name = grouped([s for s in timed if s.final] or timed, lambda sample: sample.name)

@@ -10,7 +10,15 @@ import pandas as pd
 
 from gpusep.analysis.labels import level_order, level_text, levels_text
 from gpusep.analysis.stats.anova import one_way_anova
-from gpusep.analysis.stats.design import Design, StageScores, aligned, averaged, design_of, grouped
+from gpusep.analysis.stats.design import (
+    Design,
+    StageScores,
+    aligned,
+    averaged,
+    design_of,
+    grouped,
+    shared_levels,
+)
 from gpusep.analysis.stats.paired import Pair, paired_tests
 from gpusep.analysis.stats.settings import best_first, merit_by
 from gpusep.errors import unknown
@@ -49,7 +57,7 @@ def trends(design: Design, metric: str) -> pd.DataFrame:
     have one level; the rest are averaged over.
     """
     column, pairs, described = design.metrics.index(metric), [], []
-    working = [s for s in design.last_stages(metric) if s.has_output and np.isfinite(s.means[column])]
+    working = [s for s in design.last_stages(metric) if s.is_scored(column)]
     for factor, own in product(design.factors, grouped(working, lambda s: s.method).values()):
         is_of_scene = factor in design.scene_factors
         lines = lines_along(
@@ -63,7 +71,7 @@ def trends(design: Design, metric: str) -> pd.DataFrame:
             first, last = sorted(np.argsort(means, kind="stable")[[0, -1]])
             names = level_text(levels[first]), level_text(levels[last])
             pairs.append(Pair(factor, curve[first], curve[last], names, own[0].method, comb(len(curve), 2)))
-            where = {k: v for k, v in curve[first].levels.items() if (k, v) in curve[last].levels.items()}
+            where = shared_levels([curve[first], curve[last]])
             described.append((levels_text(where), abs(np.sign(np.diff(means)).sum()) == len(means) - 1))
     tests = paired_tests(design, pairs, [column])
     return tests.join(pd.DataFrame(described, columns=["where", "steady"])).reset_index(drop=True)

@@ -61,5 +61,5 @@ def _bins(values: pd.Series, sample: StageScores, column: int) -> Iterator[dict[
 def _each(ranking: Ranking) -> Iterator[tuple[dict[str, Any], StageScores]]:
     for condition in ranking.conditions:
         for name, sample in ranking.columns[condition].items():
-            if np.isfinite(ranking.merit(sample)):
+            if sample.is_scored(ranking.column):
                 yield {"condition": condition or None, "method": name}, sample

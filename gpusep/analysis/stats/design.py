@@ -56,6 +56,10 @@ class StageScores:
     def has_output(self) -> bool:
         return self.missing < self.outputs
 
+    def is_scored(self, column: int) -> bool:
+        """By outputs of its own, and not only by what stands in for its failures."""
+        return self.has_output and bool(np.isfinite(self.means[column]))
+
     @cached_property
     def has_one_layout(self) -> bool:
         layouts = np.sort(self.groups.get("layout", np.full((1, 1), -1)))
@@ -237,7 +241,7 @@ def averaged(samples: Sequence[StageScores]) -> StageScores:
     return replace(
         first,
         cell="",
-        levels={k: v for k, v in first.levels.items() if all((k, v) in s.levels.items() for s in samples)},
+        levels=shared_levels(samples),
         mixtures=_common_mixtures(samples),
         scores=scores.mean(0),
         penalised=scores.mean(0),
@@ -247,6 +251,12 @@ def averaged(samples: Sequence[StageScores]) -> StageScores:
         failed=sum(sample.failed for sample in samples),
         outputs=sum(sample.outputs for sample in samples),
         missing=sum(sample.missing for sample in samples),
+    )
+
+
+def shared_levels(samples: Sequence[StageScores]) -> dict[str, Any]:
+    return dict(
+        level for level in samples[0].levels.items() if all(level in s.levels.items() for s in samples)
     )
 
 

@@ -26,11 +26,10 @@ def summarise(table: pd.DataFrame | Design, metrics: str | Sequence[str] | None 
     design, rows = design_of(table), []
     columns = design.columns_of(metrics)
     for sample in design.samples:
-        scored = terms(sample.scores[:, columns], sample.weights[:, columns])
-        found = estimate_mean(np.hstack([scored, sample.terms(columns)]), sample.groups)
-        means, margins = found.mean.reshape(2, -1).T, found.margin.reshape(2, -1).T
-        for column, n, (mean, penalised), (margin, its_margin) in zip(
-            columns, found.n, means, margins, strict=False
+        plain = estimate_mean(terms(sample.scores[:, columns], sample.weights[:, columns]), sample.groups)
+        penalised = estimate_mean(sample.terms(columns), sample.groups)
+        for column, n, mean, margin, its_mean, its_margin in zip(
+            columns, plain.n, plain.mean, plain.margin, penalised.mean, penalised.margin, strict=True
         ):
             if n or sample.failed or sample.missing:
                 rows.append(
@@ -44,9 +43,9 @@ def summarise(table: pd.DataFrame | Design, metrics: str | Sequence[str] | None 
                         "failed": sample.failed,
                         "missing": sample.missing,
                         "unscored": sample.unscored[column],
-                        "penalised": penalised,
-                        "penalised_low": penalised - its_margin,
-                        "penalised_high": penalised + its_margin,
+                        "penalised": its_mean,
+                        "penalised_low": its_mean - its_margin,
+                        "penalised_high": its_mean + its_margin,
                         "final": sample.final,
                         "cell": sample.cell,
                     }

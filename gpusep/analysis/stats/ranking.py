@@ -65,7 +65,7 @@ class Ranking:
         columns = {c: {e.name: e.samples[c] for e in entries if c in e.samples} for c in self.conditions}
         whole = (e for e in entries if len(e.samples) == len(self.conditions) > 1)
         overall = {entry.name: averaged(list(entry.samples.values())) for entry in whole}
-        overall = {name: sample for name, sample in overall.items() if np.isfinite(self.merit(sample))}
+        overall = {name: sample for name, sample in overall.items() if sample.is_scored(self.column)}
         has_baseline = self.against is None or self.against in overall
         return columns | ({OVERALL: overall} if len(overall) >= min(2, len(entries)) and has_baseline else {})
 
@@ -90,7 +90,7 @@ class Ranking:
         """Best first, without those that gave no output, and without oracles if two others are left."""
         column = self.columns[condition]
         ranked = sorted(column, key=lambda name: -self.merit(column[name]))
-        ranked = [name for name in ranked if np.isfinite(self.merit(column[name]))]
+        ranked = [name for name in ranked if column[name].is_scored(self.column)]
         blind = [name for name in ranked if not self.entries[name].is_oracle]
         return blind if len(blind) > 1 else ranked
 
@@ -151,7 +151,7 @@ class Ranking:
 
     def _rows(self, condition: str) -> pd.DataFrame:
         column, contenders = self.columns[condition], self.contenders(condition)
-        working = [name for name, sample in column.items() if np.isfinite(self.merit(sample))]
+        working = [name for name, sample in column.items() if sample.is_scored(self.column)]
         baseline = self.against or next(iter(contenders), None)
         top = self.merit(column[contenders[0]]) if len(contenders) > 1 else np.nan
         rows: list[dict[str, Any]] = []

@@ -14,7 +14,7 @@ Merit = Callable[[StageScores], float]  # higher is better
 def merit_by(design: Design, metric: str) -> Merit:
     """A score with no direction counts as better the higher it is. What gave no output comes last."""
     column, sign = design.metrics.index(metric), design.measures[metric].sign
-    return lambda s: sign * s.means[column] if s.has_output and np.isfinite(s.means[column]) else -np.inf
+    return lambda s: sign * s.means[column] if s.is_scored(column) else -np.inf
 
 
 def best_first(design: Design, samples: list[StageScores], merit: Merit) -> list[list[StageScores]]:
