@@ -41,7 +41,8 @@ class Range:
 
 
 T = TypeVar("T")
-Drawn: TypeAlias = T | tuple[T, T]  # a value, or the range that one is drawn from
+# A value, or the range that one is drawn from. A `type` statement would hide the union from `checked`.
+Drawn: TypeAlias = T | tuple[T, T]  # noqa: UP040
 Fraction = Annotated[float, Range(0, 1)]
 Iterations = Annotated[int, Range(0, 100_000)]
 Samples = Annotated[int, Range(1, MAX_NFFT, "samples")]

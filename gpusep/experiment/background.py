@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from gpusep.io.usercode.opened import OUR_THREADS
 
 BUSY_DEVICES = ("cpu",)  # which leave no core idle for the host
-T = TypeVar("T")
 
 
 class BackgroundWorker:
@@ -26,7 +25,7 @@ class BackgroundWorker:
         else:
             work()
 
-    def ahead(self, loads: Iterable[Callable[[], T]]) -> Iterator[T]:
+    def ahead[T](self, loads: Iterable[Callable[[], T]]) -> Iterator[T]:
         """Each result, while the next is being made."""
         previous = None
         for load in loads:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike, fspath
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +16,15 @@ from gpusep.errors import InputError
 from gpusep.io.usercode.live import LiveDigest
 from gpusep.options import Options
 
-O = TypeVar("O", bound=Options)
-
 
 @dataclass(frozen=True)
-class Settled(Generic[O]):
+class Settled[O: Options]:
     options: O  # resolved
     departures: dict[str, Any]
     ignored: dict[str, str]  # the keys that were set and have no effect, and why
 
 
-def settled(given: O, resolve: Callable[[O], O]) -> Settled[O]:
+def settled[O: Options](given: O, resolve: Callable[[O], O]) -> Settled[O]:
     defaults, values, resolved = given.defaults(), given.values(), resolve(given)
     idle = {name: need for name, need in resolved.unused().items() if not _same(values[name], defaults[name])}
     if idle:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 from gpusep.errors import InputError, unknown
 from gpusep.experiment.cell import Cell, RunOptions
@@ -29,7 +29,6 @@ from gpusep.scenes.speech.pool import Pool
 from gpusep.store.columns import RESERVED, SCENE_OPTIONS
 
 Spec = Mapping[str, Any]
-T = TypeVar("T")
 GROUPS = {"scene": "room", "speech": "demo", "method": "multistage"}
 MAX_CELLS = 20_000
 
@@ -166,7 +165,7 @@ def _as_typed(cell: Cell) -> str:
     return digest(cell.method.name, as_data(cell.config), code and code.file)
 
 
-def _once(function: Callable[..., T]) -> Callable[..., T]:
+def _once[T](function: Callable[..., T]) -> Callable[..., T]:
     """As ``cache``, for users' objects, which need not be hashable."""
     found: dict[tuple[object, ...], tuple[T, object]] = {}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -22,8 +22,6 @@ OPTIONS = {
     "protocol_whitelist": "file",
     "max_probe_packets": "0",  # searching a WAV for a hidden DTS stream takes 30 times as long as opening it
 }
-# Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, knows that and has dropped the option.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 BARE_FRAMES = ("mp3", "aac")  # tags lie among the frames of files that were joined, and are no damage
 APPENDED_TAGS = (b"ID3", b"APETAGEX", b"LIST")
 WAV_PACKET_BYTES = 2**18  # FFmpeg's own 4 kB take twice as long
@@ -156,7 +154,7 @@ def _opened(path: Path, wav_packet_bytes: int | None = None) -> Iterator[Track]:
         options = OPTIONS | ({"ignore_length": "1"} if _outgrew_its_header(path) else {})
         if wav_packet_bytes and _is_wav(path):  # PyAV warns of an option that the format does not have
             options["max_size"] = str(wav_packet_bytes)
-        with av.open(f"file:{path}", container_options=options, **ANY_TAGS) as container:
+        with av.open(f"file:{path}", container_options=options) as container:
             yield Track(path, container, options)
     except (av.FFmpegError, OSError) as error:
         why = error.strerror if error.errno == errno.EACCES else "it is damaged, or in no known format"

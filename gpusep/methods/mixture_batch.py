@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from gpusep.dsp.elementwise import peak
 from gpusep.runtime.devices import clock
-
-T = TypeVar("T")
 
 
 class StepCache:
@@ -52,7 +50,7 @@ class MixtureBatch:
     def length(self) -> int:
         return self.waveform.shape[-1]
 
-    def reuse(self, step: str, options: Hashable, compute: Callable[[], T]) -> T:
+    def reuse[T](self, step: str, options: Hashable, compute: Callable[[], T]) -> T:
         """``compute()``, unless this step was last run with these very options."""
         cache, key = self.cache, (self.history, options)
         if step in cache.latest and cache.latest[step][0] == key:

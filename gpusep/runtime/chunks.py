@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -10,7 +9,6 @@ from torch import Tensor
 CACHE_BYTES = 12 * 2**20
 BYTES_AT_ONCE = 2**24  # of a caller's input, so that memory does not grow with the batch
 GPU_SHARE = 32  # a GPU works on this fraction of its memory where a CPU works on its cache
-Tensors = TypeVar("Tensors", Tensor, tuple[Tensor, ...])
 
 
 def parts_of(tensors: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -26,7 +24,7 @@ def room_on(device: torch.device) -> int:
     return gpu_chunk_bytes(device) if device.type == "cuda" else CACHE_BYTES
 
 
-def in_chunks(
+def in_chunks[Tensors: (Tensor, tuple[Tensor, ...])](
     function: Callable[..., Tensors], *tensors: Tensor, item_bytes: int, room: int = CACHE_BYTES
 ) -> Tensors:
     """``function`` over the first axis, in parts that fit a CPU's cache or a share of a GPU's memory."""
@@ -44,7 +42,9 @@ def in_chunks(
     return wholes[0] if isinstance(result, Tensor) else tuple(wholes)
 
 
-def in_parts(function: Callable[..., Tensors], *batches: Tensor) -> Tensors:
+def in_parts[Tensors: (Tensor, tuple[Tensor, ...])](
+    function: Callable[..., Tensors], *batches: Tensor
+) -> Tensors:
     """The same for a whole call of the library, in parts that each have chunks of their own."""
     return in_chunks(function, *batches, item_bytes=4 * batches[0][0].numel(), room=BYTES_AT_ONCE)
 

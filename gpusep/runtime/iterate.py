@@ -8,13 +8,15 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gpusep.runtime.chunks import Tensors, gpu_chunk_bytes, parts_of
+from gpusep.runtime.chunks import gpu_chunk_bytes, parts_of
 
 State = tuple[Tensor, ...]
 FEWEST_RECORDED = 4  # steps; recording costs about two
 
 
-def iterate(step: Callable[[Tensors], Tensors], state: Tensors, times: int) -> Tensors:
+def iterate[Tensors: (Tensor, State)](
+    step: Callable[[Tensors], Tensors], state: Tensors, times: int
+) -> Tensors:
     """``state = step(state)``, ``times`` over.
 
     The step must keep the state's shapes, change no other tensor, and read nothing back to the host.
@@ -64,7 +66,9 @@ def until_settled(
     return final
 
 
-def _replayed(step: Callable[[Tensors], Tensors], state: Tensors, times: int) -> Tensors:
+def _replayed[Tensors: (Tensor, State)](
+    step: Callable[[Tensors], Tensors], state: Tensors, times: int
+) -> Tensors:
     def in_place() -> None:
         for old, new in zip(parts_of(state), parts_of(step(state)), strict=True):
             old.copy_(new)
@@ -80,7 +84,7 @@ def _bytes_allocated(device: torch.device) -> int:
     return torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]["allocated"]
 
 
-def _copied(state: Tensors) -> Tensors:
+def _copied[Tensors: (Tensor, State)](state: Tensors) -> Tensors:
     return state.clone() if isinstance(state, Tensor) else tuple(part.clone() for part in state)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -19,8 +19,6 @@ from gpusep.options import Options, RecordingSetup
 from gpusep.scenes.acoustics.space import Layout
 from gpusep.scenes.speech.pool import Pool
 from gpusep.scenes.speech.transcripts import Transcript
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -138,7 +136,7 @@ class Scene(Options, ABC):
         return {}
 
 
-def alike(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def alike[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     """Only clips of one length share a batch: padding would change their scores."""
     groups = defaultdict(list)
     for item in items:

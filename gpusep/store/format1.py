@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,7 +16,6 @@ from gpusep.metrics.declaration import Measure
 from gpusep.store.columns import measure_named
 from gpusep.store.recipe import CONTENTS, Part, Recipe, StoredMetric
 
-T = TypeVar("T")
 RELEASED_CODE = "8e0bfaa5"  # the digest of the release whose parts all have version 1
 METHODS = {
     *("auto", "auxiva", "cacgmm", "ebs", "ebs_refined", "fastica", "fastmnmf", "fdica", "ilrma", "jade"),
@@ -131,7 +130,7 @@ def _root(speech: dict[str, Any], file: PurePath) -> PurePath | None:
     return next((above.parent for above in file.parents if above.name in ("LibriSpeech", "ARCTIC")), None)
 
 
-class Format1Index(Generic[T]):
+class Format1Index[T]:
     """Format 1 named a cell by all of its options and paths. This finds the one that a recipe is."""
 
     def __init__(self) -> None:

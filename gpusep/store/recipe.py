@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from gpusep.io.files import digest
 from gpusep.metrics.declaration import Measure
 
 CONTENTS = "contents"  # among a part's versions: the name of the audio that it draws on
 CODE_FILE = "file"  # among a method's places: where a user's code is
-T = TypeVar("T")
 Facts = dict[tuple[str, ...], str]
 
 
@@ -103,7 +102,7 @@ def agree(a: dict[Any, str], b: dict[Any, str]) -> bool:
     return all(a.get(key, value) == value for key, value in b.items())
 
 
-def agreeing_groups(items: Iterable[T], facts_of: Callable[[T], Facts]) -> list[tuple[Facts, list[T]]]:
+def agreeing_groups[T](items: Iterable[T], facts_of: Callable[[T], Facts]) -> list[tuple[Facts, list[T]]]:
     """Each item joins the first group whose facts its own agree with, or starts the next."""
     groups: list[tuple[Facts, list[T]]] = []
     for item in items:

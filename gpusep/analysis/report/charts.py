@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from textwrap import fill
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,11 @@ from gpusep.analysis.drawing import NARROW, legend, look, panels
 from gpusep.analysis.labels import axis_label, level_order, level_text
 from gpusep.metrics.declaration import Measure
 
-T = TypeVar("T")
 MOST_PANELS, MOST_CURVES, MOST_ROWS, MOST_DOTS_IN_A_ROW = 4, 7, 30, 5
 EVENLY_SPACED = ("nfft", "window_length", "seed")
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
+def spread[T](items: Sequence[T], most: int) -> list[T]:
     """At most so many, evenly spaced."""
     places = np.linspace(0, len(items) - 1, min(most, len(items)))
     return [items[k] for k in np.unique(places.round()).astype(int)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,6 @@ from gpusep.analysis.stats.pooling import terms, weighted_mean
 from gpusep.errors import InputError, unknown
 from gpusep.store.columns import SCENE_OPTIONS, SILENT_OUTPUT, STAND_IN, Roles
 
-K = TypeVar("K")
 ASSUMED = {"method": "method", "stage": "output", "final": True, "source": 0, "status": "ok"}
 NAMED_WITHIN = {"talker": "speech_id", "layout": "scene_id"}  # other speech has other talkers
 TRAITS = ("mic", "device", "code_version", "speech_id", "outside_assumptions")
@@ -210,7 +209,7 @@ def design_of(table: "pd.DataFrame | Design") -> Design:
     return table if isinstance(table, Design) else Design(table)
 
 
-def grouped(samples: Iterable[StageScores], key: Callable[[StageScores], K]) -> dict[K, list[StageScores]]:
+def grouped[K](samples: Iterable[StageScores], key: Callable[[StageScores], K]) -> dict[K, list[StageScores]]:
     groups: dict[K, list[StageScores]] = {}
     for sample in samples:
         groups.setdefault(key(sample), []).append(sample)

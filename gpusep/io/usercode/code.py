@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from os.path import expanduser, isfile, join
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -21,10 +21,8 @@ from gpusep.io.usercode.script import Script
 from gpusep.io.usercode.source import Reach
 from gpusep.runtime.precision import callers_precision
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def batched(function: Function) -> Function:
+def batched[Function: Callable[..., Any]](function: Function) -> Function:
     """Marks a function as taking tensors with a batch axis, not one item in NumPy."""
     function.gpusep_batched = True  # type: ignore[attr-defined]
     return function

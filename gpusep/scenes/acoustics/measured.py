@@ -29,7 +29,7 @@ class Responses(Layout):
     responses: np.ndarray  # (source, mic, tap)
 
     def delay(self, sample_rate: int) -> float:
-        return np.abs(self.responses).argmax(-1).max()
+        return int(np.abs(self.responses).argmax(-1).max())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,9 +67,9 @@ class Walls(Options):
 
     @property
     def reflect(self) -> bool:
-        return (
-            span(self.rt60)[1] > 0 if self.has_rt60 else bool(self.materials or np.min(self.absorption) < 1)
-        )
+        if self.has_rt60:
+            return span(self.rt60)[1] > 0
+        return bool(self.materials or (np.asarray(self.absorption) < 1).any())
 
     def ends(self) -> tuple[float, float]:
         """The shortest RT60 that may be drawn, and the longest. A range from 0 comes as near as it likes."""
