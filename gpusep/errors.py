@@ -6,7 +6,16 @@ from importlib.util import find_spec
 
 
 class InputError(ValueError):
-    """Something that the user gave cannot be used. The message names the cause in one line."""
+    """Something that the user gave cannot be used. The message names the cause in one line.
+
+    Example:
+        >>> import numpy as np
+        >>> try:
+        ...     gpusep.score(np.ones((2, 8000)), np.ones((2, 4000)), 8000)
+        ... except gpusep.InputError as error:
+        ...     print(error)
+        reference (2, 8000) and estimate (2, 4000) must have one shape
+    """
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

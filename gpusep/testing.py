@@ -94,10 +94,25 @@ CHECKS = (
 
 
 def check_method(method: str | Callable[..., Any], **options: Any) -> list[str]:
-    """Run the contract on a method, given as for ``separate``.
+    """Test a method against the contract that every built-in one keeps.
 
-    Returns the names of the checks that ran, which leave out CUDA where there is no GPU. Raises an
-    ``AssertionError`` that lists every one that failed.
+    It is run on three mixtures of two noise sources, ``(channel, sample)`` = ``(2, 16000)`` at 8 kHz. It
+    must keep the length, leave its input alone and stay finite on silence. Its result must be the same, to
+    40 dB, on a second call, anywhere in a batch, at any input gain from 1e-5 to 1e4, and on a GPU.
+
+    Args:
+        method: A name, function or module, as for ``separate``.
+        options: The method's own.
+
+    Returns:
+        The names of the checks that ran. Without a GPU, that of CUDA is not among them.
+
+    Raises:
+        AssertionError: With a line for each check that failed.
+
+    Example:
+        >>> gpusep.check_method(lambda mixture: mixture)[:3]
+        ['keeps_shape_and_length', 'leaves_its_input_alone', 'repeats_itself']
     """
     trial, failures = trial_of(method, **options), []
     checks = [c for c in CHECKS if c is not agrees_on_cuda or torch.cuda.is_available()]

@@ -1,5 +1,7 @@
 """The manual's commands and examples, run at a small size."""
 
+import doctest
+import inspect
 import re
 import runpy
 import shlex
@@ -13,18 +15,34 @@ import pytest
 import torch
 
 import gpusep
+from gpusep.analysis.report.findings import Findings
+from gpusep.analysis.stats.design import Design
 from gpusep.io import audio
 from gpusep.scenes.kinds import Room
 from gpusep.scenes.speech.corpora import Demo
+from scripts import make_first_study, make_reference
 from tests.material import mixtures
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
+STALE_STUDY = "run python -m scripts.make_first_study"
+
+
+def shown(name):
+    return make_first_study.place_of(name).search(make_first_study.PAGE.read_text("utf-8"))[0]
+
+
+def form_of(output):
+    """Its lines in any order, without the numbers, and without the marks that depend on them."""
+    plain = re.sub(r"\\rlap\S+|\\textbf|[{}]", "", output)
+    return sorted(re.sub(r"(\$-\$|-)?[\d.]*\d", "#", line).split() for line in plain.splitlines())
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name)
-def test_the_examples_run(page, cli, monkeypatch):
+def test_the_examples_run(page, cli, monkeypatch, request):
+    if page.name in ("README.md", "first-study.md"):  # other pages' reports draw their figures
+        request.getfixturevalue("unrendered")
     shutil.copytree(Demo().folder(), "my_speech")
     batch = mixtures(Room(duration=2), 1)
     signals = {"meeting": batch.mixture[0], "ann": batch.images[0, 0, 0], "bo": batch.images[0, 1, 0]}
@@ -33,6 +51,7 @@ def test_the_examples_run(page, cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "my_method", raising=False)
 
+    printed = []
     for language, code in BLOCK.findall(page.read_text()):
         if code.startswith("# gpusep/"):
             continue  # these join the package, below
@@ -40,12 +59,16 @@ def test_the_examples_run(page, cli, monkeypatch):
             Path(file[1]).write_text(code)
         elif language == "python":
             exec(code, {})
-        for line in re.findall(r"^gpusep (.*)", code * (language == "sh"), re.MULTILINE):
+        for line in re.findall(r"^gpusep (.*)", code.replace("\\\n", "") * (language == "sh"), re.MULTILINE):
             words = shlex.split(line, comments=True)
             words = [w for word in words for w in (sorted(Path().glob(word)) if "*" in word else [word])]
             small = ["mixtures=4", "scene.duration=1", "examples=1"] * (words[0] in ("run", "export"))
-            cli("", *words, *small).ok()
+            printed.append(cli("", *words, *small).ok())
 
+    if page == make_first_study.PAGE:
+        excerpts = make_first_study.excerpts(*printed, Path("runs/array"))
+        for name in ("run", "table"):
+            assert form_of(shown(name)) == form_of(excerpts[name]), STALE_STUDY
     if page.name == "your-method.md":
         tests = pd.read_csv("runs/mine/anova.csv").query("between == 'method' and metric == 'sdr'")
         assert tests[["a", "b", "sharpness"]].to_numpy().tolist() == [
@@ -53,6 +76,29 @@ def test_the_examples_run(page, cli, monkeypatch):
             ["nearer", "auxiva", 8],
         ]
         assert tests["p_holm"].between(0, 1).all()
+
+
+def test_the_first_study_shows_the_findings_of_its_scores():
+    findings = Findings(Design(pd.read_csv(make_first_study.SCORES)), "sdr", "fastmnmf")
+    assert shown("findings").startswith("\n".join(f"> - {one}" for one in findings.sentences())), STALE_STUDY
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    is_current = make_reference.PAGE.read_text("utf-8") == make_reference.page()
+    assert is_current, "run python -m scripts.make_reference"
+
+
+@pytest.mark.parametrize("name", gpusep.__all__)
+def test_a_public_name_explains_its_arguments_and_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    public = getattr(gpusep, name)
+    text = inspect.getdoc(public)
+    if inspect.isfunction(public):
+        assert "\nReturns:\n" in text
+        assert all(f"\n    {argument}: " in text for argument in inspect.signature(public).parameters)
+    example = doctest.DocTestParser().get_doctest(text, {"gpusep": gpusep}, name, None, None)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    assert attempted and not failed
 
 
 def test_the_method_and_metric_of_the_architecture_page_join_the_package(cli):
@@ -81,8 +127,15 @@ def test_the_method_and_metric_of_the_architecture_page_join_the_package(cli):
     "page", [*PAGES, *ROOT.glob("results/**/README.md")], ids=lambda p: str(p.relative_to(ROOT))
 )
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings], (
+                file,
+                anchor,
+            )
 
 
 def test_the_training_example_learns_and_compares(cli, monkeypatch, capsys):

@@ -73,13 +73,26 @@ def study(
     settings: Mapping[str, Any] | None = None,
     **more_settings: Any,
 ) -> pd.DataFrame:
-    """Run a sweep from Python and return its result table.
+    """Run a sweep from Python, as ``gpusep run -m`` does, and return its result table.
+
+    Every combination of the swept values is run on the same mixtures. docs/keys.md lists the keys.
 
     Args:
         sweep: The values of each swept key, as ``{"scene.rt60": [0.1, 0.2]}``. A method or a metric
             can be a function of your own.
         settings: Keys with one value, as ``{"speech.path": "my_speech"}``.
-        more_settings: The same, for keys without a dot. With ``out``, results are kept and reused.
+        more_settings: The same, for keys without a dot. With ``out``, results are kept in that folder, for
+            ``gpusep report`` and for a later call to reuse.
+
+    Returns:
+        A DataFrame with a row for each cell, mixture, stage and source, and a column for each option and
+        metric; see docs/results.md. A mixture that fails keeps its rows, and gives a warning.
+
+    Example:
+        >>> sweep = {"method": ["auxiva", "unprocessed"], "scene.rt60": [0.1, 0.2]}
+        >>> table = gpusep.study(sweep, {"scene.duration": 1}, mixtures=3, metrics=["sdr"])
+        >>> table[["method", "rt60", "mixture", "source", "sdr"]].shape  # 4 cells, 3 mixtures, 2 sources
+        (24, 5)
     """
     choices = {key: [value] for key, value in {**(settings or {}), **more_settings}.items()}
     for key, values in (sweep or {}).items():

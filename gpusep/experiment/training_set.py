@@ -35,7 +35,7 @@ class TrainingBatch(NamedTuple):
 def mixtures(
     settings: Mapping[str, Any] | None = None, *, start: int = 0, **more_settings: Any
 ) -> "TrainingSet":
-    """A scene's mixtures as an iterable torch dataset of batches.
+    """A scene's mixtures as an iterable torch dataset of batches, to train on.
 
     Mixture *k* is the one that a study with these settings scores. The workers of a ``DataLoader`` (give it
     ``batch_size=None``) and the ranks of ``torch.distributed`` take batches in turn, so none is made twice.
@@ -45,6 +45,17 @@ def mixtures(
             ``batch_size`` (8), ``device`` (the CPU), and ``mixtures``, without which it has no end.
         start: The first mixture. Each pass over the dataset begins there.
         more_settings: As ``settings``, for keys without a dot.
+
+    Returns:
+        A dataset of named tuples. ``mixture`` is ``(batch, mic, sample)``. ``reference`` is what to score
+        against, at microphone 0, ``(batch, source, sample)``. ``images`` is each talker alone at every
+        microphone, ``(batch, source, mic, sample)``. ``facts`` is a list of dicts, for each mixture and
+        source in turn, with the ``talker``, ``angle`` and so on of the result table.
+
+    Example:
+        >>> batch = next(iter(gpusep.mixtures({"scene.mics": 3, "scene.duration": 1}, batch_size=4)))
+        >>> batch.mixture.shape, batch.reference.shape
+        (torch.Size([4, 3, 10000]), torch.Size([4, 2, 10000]))
     """
     spec = {"device": "cpu", "batch_size": BATCH_SIZE, **(settings or {}), **more_settings}
     for key in spec:

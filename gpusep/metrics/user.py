@@ -29,19 +29,28 @@ def metric(
     unit: str = "",
     label: str | None = None,
 ) -> Any:
-    """Declares a function ``(reference, estimate) -> number`` as a metric.
-
-    It may also ask for ``sample_rate``, ``mixture``, ``transcript`` and ``facts``, by those names.
+    """Declare your function as a metric, with the direction, unit and label that reports need.
 
     Args:
-        higher_is_better: Which way methods are ranked by it. With none, reports name no winner.
+        function: Takes a reference and its estimate, each a NumPy array ``(sample,)``, and returns a number.
+            It may also ask for ``sample_rate``, ``mixture``, ``transcript`` and ``facts``, by those names;
+            see docs/your-method.md.
+        higher_is_better: Which way methods are ranked by it. With None, reports name no winner.
         unit: Written after its values, as ``"dB"`` or ``"%"``.
         label: What reports call it; by default the function's name.
 
+    Returns:
+        The same function, to be listed in the ``metrics`` of ``score`` or ``study``. Without ``function``,
+        a decorator that does this.
+
     Example:
+        >>> import numpy as np
         >>> @gpusep.metric(higher_is_better=False)
         ... def mse(reference, estimate):
         ...     return ((reference - estimate) ** 2).mean()
+        >>> reference = np.random.default_rng(0).standard_normal((2, 8000))
+        >>> gpusep.score(reference, reference + 0.1, 8000, [mse])["mse"].round(3)
+        array([0.01, 0.01])
     """
     declared = {"higher_is_better": checked("higher_is_better", higher_is_better, bool | None)}
     declared |= {"unit": checked("unit", unit, str)} | (

@@ -49,7 +49,24 @@ class Gathered:
 
 
 def load_results(folder: str | Path) -> pd.DataFrame:
-    """One row for each cell, mixture, stage and source that has finished; see docs/results.md."""
+    """Read a result folder's table, even while a run is still adding to it.
+
+    Args:
+        folder: The ``out`` of ``gpusep run`` or ``study``.
+
+    Returns:
+        A DataFrame with a row for each cell, mixture, stage and source that has finished; see
+        docs/results.md for its columns. Unfinished or damaged cells give a warning.
+
+    Example:
+        >>> _ = gpusep.study(settings={"scene.duration": 1}, method="auxiva", mixtures=2, out="runs/tiny")
+        >>> gpusep.load_results("runs/tiny")[["method", "mixture", "source", "status"]]
+           method  mixture  source status
+        0  auxiva        0       0     ok
+        1  auxiva        0       1     ok
+        2  auxiva        1       0     ok
+        3  auxiva        1       1     ok
+    """
     gathered = gather(ResultFolder(folder))
     if gathered.unfinished:
         count, first = len(gathered.unfinished), gathered.unfinished[0]

@@ -23,7 +23,22 @@ class OneWay(NamedTuple):
 
 
 def one_way_anova(*groups: np.ndarray) -> OneWay:
-    """F, its critical value at 5% and p, for groups ``(unit, ...)``. NaNs are left out."""
+    """The plain one-way ANOVA, as the multistage paper uses it.
+
+    It takes all values for independent, which the mixtures of a study are not. For those, use ``compare``.
+
+    Args:
+        groups: Two or more arrays ``(unit, ...)``, with a row for each mixture or listener. Each place
+            along the other axes is tested by itself. NaNs are left out.
+
+    Returns:
+        A named tuple of ``f``, ``f_crit`` (F's critical value at 5%) and ``p``, each ``(...)``.
+
+    Example:
+        >>> f, f_crit, p = gpusep.one_way_anova([1, 2, 3], [4, 5, 6])
+        >>> print(f"F = {f:.1f}, critical value {f_crit:.1f}, p = {p:.3f}")
+        F = 13.5, critical value 7.7, p = 0.021
+    """
     values = [np.asarray(group, float) for group in groups]
     df_within = sum(np.isfinite(group).sum(0) for group in values) - len(values)
     with warnings.catch_warnings(action="ignore"):  # constant or tiny groups give NaN, and say so
@@ -35,11 +50,26 @@ def one_way_anova(*groups: np.ndarray) -> OneWay:
 def repeated_measures_anova(
     table: pd.DataFrame | Design, metrics: str | Sequence[str] | None = None
 ) -> pd.DataFrame:
-    """Main effects and two-way interactions on the last stage, with the mixture as the subject.
+    """Test which swept options affect a score, and which two interact, with the mixture as the subject.
 
-    Where methods share one full grid of factors, the method is a factor too; otherwise each method
-    with a full grid is analysed alone. The error terms allow for shared talkers and layouts, and the
-    degrees of freedom carry Greenhouse and Geisser's correction, ``epsilon``.
+    It uses each method's last stage. If all methods ran on one full grid of the swept options, the method
+    is a factor too; otherwise each method with a full grid is analysed alone. The error terms allow for
+    shared talkers and layouts.
+
+    Args:
+        table: A result table, from ``study`` or ``load_results``, or some of its rows.
+        metrics: A score's name, or several; by default all but ``seconds``.
+
+    Returns:
+        A DataFrame with a row for each ``method`` (``"all"`` where it is a factor), ``effect`` and
+        ``metric``, with ``f``, ``p`` and the number of ``mixtures``. ``df_effect`` and ``df_error`` carry
+        Greenhouse and Geisser's correction, ``epsilon``.
+
+    Example:
+        >>> sweep = {"method": ["unprocessed", "oracle_wiener"], "scene.noise_db": [-20, 0]}
+        >>> table = gpusep.study(sweep, {"scene.duration": 1}, mixtures=8)
+        >>> gpusep.repeated_measures_anova(table, "sdr")["effect"].tolist()
+        ['method', 'noise_db', 'method × noise_db']
     """
     design = design_of(table)
     columns = design.columns_of(metrics or [name for name in design.metrics if name != "seconds"])

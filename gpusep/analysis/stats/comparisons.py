@@ -29,12 +29,28 @@ UNORDERED = ("beamformer",)  # factors whose levels are all neighbours, as metho
 def compare(
     table: pd.DataFrame | Design, metrics: str | Sequence[str] | None = None, against: str | None = None
 ) -> pd.DataFrame:
-    """One row for each comparison and metric; ``difference`` is b minus a.
+    """Test the differences between methods, consecutive stages, and neighbouring values of a swept option.
 
-    ``f``, ``f_crit`` and ``p`` are the multistage paper's one-way ANOVA, which takes mixtures for
-    independent. The other columns allow for the talkers and layouts that mixtures share. Draw
-    conclusions from ``verdict``, which agrees with ``p_holm``, ``low_holm`` and ``high_holm``. With
-    ``against``, the only methods compared are that one, as b, and each other. See docs/statistics.md.
+    The tests are paired by mixture, and allow for the talkers and layouts that mixtures share.
+
+    Args:
+        table: A result table, from ``study`` or ``load_results``, or some of its rows.
+        metrics: A score's name, or several; by default all.
+        against: A method. It is then compared, as ``b``, with each other one, and those are not compared
+            among themselves.
+
+    Returns:
+        A DataFrame with a row for each comparison and metric. ``difference`` is the mean of ``b`` minus
+        ``a``. Draw conclusions from ``verdict``, which agrees with ``p_holm``, ``low_holm`` and
+        ``high_holm``: p and the interval after Holm's correction. ``f``, ``f_crit`` and ``p`` are a one-way
+        ANOVA's, which takes the mixtures for independent. docs/statistics.md has all the columns.
+
+    Example:
+        >>> sweep = {"method": ["unprocessed", "oracle_wiener"]}
+        >>> table = gpusep.study(sweep, {"scene.duration": 1}, mixtures=8)
+        >>> gpusep.compare(table, "sdr")[["a", "b", "difference", "verdict"]].round()
+                     a              b  difference verdict
+        0  unprocessed  oracle_wiener        16.0    real
     """
     design = design_of(table)
     if against not in (None, *design.method_factors):

@@ -14,12 +14,29 @@ PRINTED_ROWS = 120
 
 
 def summarise(table: pd.DataFrame | Design, metrics: str | Sequence[str] | None = None) -> pd.DataFrame:
-    """One row for each cell, stage and metric: the mean over mixtures and its 95% interval.
+    """The mean of each score over the mixtures, with its 95% interval.
 
-    The interval allows for mixtures sharing talkers and layouts. ``failed`` mixtures, ``missing``
-    outputs and otherwise ``unscored`` outputs are not in the mean, and are counted beside it. WER
-    is pooled over words, and counts a failed or missing output as all deletions. ``penalised`` and its
-    interval score those outputs as the unprocessed microphone, as comparisons and the report do.
+    The interval allows for mixtures sharing talkers and layouts; see docs/statistics.md. WER is pooled
+    over words, and counts a failed or missing output as all deletions.
+
+    Args:
+        table: A result table, from ``study`` or ``load_results``, or some of its rows.
+        metrics: A score's name, or several; by default all.
+
+    Returns:
+        A DataFrame with a row for each cell, stage and metric. ``method``, the swept options, ``stage`` and
+        ``metric`` say which. ``mean``, ``low`` and ``high`` are of the ``mixtures`` that have a score.
+        ``failed`` mixtures, ``missing`` outputs and otherwise ``unscored`` outputs are counted beside
+        them. ``penalised``, ``penalised_low`` and ``penalised_high`` score failed and missing outputs as
+        the unprocessed microphone, as ``compare`` and the report do.
+
+    Example:
+        >>> sweep = {"scene.noise_db": [-20, 0]}
+        >>> table = gpusep.study(sweep, {"scene.duration": 1}, method="oracle_wiener", mixtures=8)
+        >>> gpusep.summarise(table, "sdr")[["noise_db", "mean", "low", "high", "mixtures"]].round()
+           noise_db  mean   low  high  mixtures
+        0     -20.0  15.0  10.0  19.0         8
+        1       0.0   1.0   0.0   3.0         8
     """
     from gpusep.analysis.stats.clustered import estimate_mean  # keeps SciPy out of a run's start-up
 

@@ -23,7 +23,27 @@ from gpusep.runtime.precision import callers_precision
 
 
 def batched[Function: Callable[..., Any]](function: Function) -> Function:
-    """Marks a function as taking tensors with a batch axis, not one item in NumPy."""
+    """Mark your method or metric as taking a whole batch of tensors, and not one item in NumPy.
+
+    The tensors are on the run's device. A method then maps ``(batch, channel, sample)`` to
+    ``(batch, source, sample)``. A metric maps a reference and an estimate, each ``(batch, source, sample)``,
+    to ``(batch, source)``. See docs/your-method.md.
+
+    Args:
+        function: The method or metric.
+
+    Returns:
+        The same function, marked.
+
+    Example:
+        >>> import torch
+        >>> @gpusep.batched
+        ... def sum_and_difference(mixture):
+        ...     left, right = mixture.unbind(1)
+        ...     return torch.stack([left + right, left - right], 1)
+        >>> gpusep.separate(torch.randn(5, 2, 8000), 8000, sum_and_difference).shape
+        torch.Size([5, 2, 8000])
+    """
     function.gpusep_batched = True  # type: ignore[attr-defined]
     return function
 

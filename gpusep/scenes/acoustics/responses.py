@@ -51,6 +51,11 @@ def room_responses(
     Returns:
         ``(..., source, mic, tap)``, in single precision: an array if arrays were given and no tensor, and
         otherwise a tensor on their device. The gain is 1 at a metre, and every path is 40 samples late.
+
+    Example:
+        >>> talkers, mics = [[2, 2, 1.5], [4, 3, 1.7], [1, 3, 1.2]], [[2.9, 2, 1.4], [3.1, 2, 1.4]]
+        >>> gpusep.room_responses([6, 4, 3], talkers, mics, 8000, rt60=0.2, seconds=0.25).shape
+        torch.Size([3, 2, 2000])
     """
     given = (size, sources, mics, rt60, absorption, source_patterns, mic_patterns)
     devices = [value.device for value in given if isinstance(value, Tensor)]
