@@ -92,10 +92,9 @@ class TrainingSet(IterableDataset[TrainingBatch]):
             yield self._batch(span)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker that is spawned belongs to no process group."""
-        return vars(self) | {
-            "rank_and_world": self._rank_and_world() if _is_in_a_group() else self.rank_and_world
-        }
+        """A worker that is not forked has neither this process's group nor, from a fork server, its RANK."""
+        has_a_rank = _is_in_a_group() or "RANK" in os.environ
+        return vars(self) | {"rank_and_world": self._rank_and_world() if has_a_rank else self.rank_and_world}
 
     def _rank_and_world(self) -> tuple[int, int]:
         if _is_in_a_group():
