@@ -30,6 +30,8 @@ from tests.material import mixtures, pool
 
 RECORD = Path(__file__).with_name("outputs.json")
 TOLERANCE = 2e-3  # of the numbers' own size
+# With no noise these fit the rounding, and another build of torch moves them by more than that.
+FIT_ROUNDING = {"fastmnmf", "ar_fastmnmf", "ilrma_t"}
 METHOD_VARIANTS = {
     "auxiva": [{"contrast": "gauss"}, {"update": "iss"}],
     "multistage": [
@@ -69,6 +71,10 @@ def of_method(name, options, talkers):
         images = (voices[:, None] * torch.tensor([[1, 0.5, 0.2], [0.4, 1, 0.6], [0.7, 0.1, 1]])[..., None])[
             None
         ]
+    if {name, options.get("first_stage")} & FIT_ROUNDING:
+        images = images + 0.03 * images.std() * torch.randn(
+            images.shape, generator=torch.Generator().manual_seed(0)
+        )
     method = Pipeline.build(method_classes()[name], options).resolve(
         RecordingSetup(SAMPLE_RATE, talkers, talkers, SPACING)
     )
