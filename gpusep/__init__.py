@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gpusep.analysis.stats.anova import repeated_measures_anova as repeated_measures_anova
     from gpusep.analysis.stats.comparisons import compare as compare
     from gpusep.analysis.stats.means import summarise as summarise
+    from gpusep.api import beamform as beamform
     from gpusep.api import list_methods as list_methods
     from gpusep.api import separate as separate
     from gpusep.errors import InputError as InputError
@@ -28,6 +29,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "separate": "api",
     "score": "scoring",
+    "beamform": "api",
     "list_methods": "api",
     "batched": "io.usercode.code",
     "metric": "metrics.user",

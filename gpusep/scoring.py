@@ -50,21 +50,24 @@ def score(
 ) -> dict[str, Any]:
     """Score estimates against references, finding which belongs to which.
 
-    ``si_sdr`` and ``si_sdr_gain`` pass gradients to the estimate, and asked for alone they take the order
-    that is best for them. So ``-score(s, y, rate, "si_sdr")["si_sdr"].nanmean()`` is a loss to train on.
+    ``sdr``, ``sir``, ``sar``, ``si_sdr`` and their gains pass gradients to an estimate that
+    requires them, so ``-score(s, y, rate, "si_sdr")["si_sdr"].nanmean()`` is a loss to train on. If you ask
+    for nothing but ``si_sdr`` and ``si_sdr_gain``, estimates are matched by SI-SDR, as in
+    permutation-invariant training, and not by BSS Eval's SIR.
 
     Args:
-        reference: The true sources, ``(..., source, sample)``, or None for ``dnsmos`` alone.
-        estimate: The same shape, in any order. If one is a little shorter, the other is cut to it.
-            Of more estimates than references, those that match best are scored.
+        reference: The true sources, as a tensor or an array, ``(..., source, sample)``, or None for
+            ``dnsmos`` alone.
+        estimate: The same shape, with the sources in any order. If one is a little shorter, the other is
+            cut to it. If there are more estimates than references, those that match best are scored.
         sample_rate: In Hz.
-        metrics: Column names from docs/metrics.md, or functions of your own.
+        metrics: Names from docs/metrics.md, or functions of your own.
         mixture: The unprocessed microphone ``(..., sample)``, which the gains and the mask scores need.
         transcripts: What each reference says, ``(..., source)``, which ``wer`` needs.
         multichannel: Whether both are ``(..., source, channel, sample)``. ``image_sdr`` and ``isr`` then
             take every channel, and other metrics the first.
         align: Whether to take out each estimate's delay, and score the span that all then share.
-            Otherwise a delay is only warned of.
+            Otherwise a delay only gives a warning.
         order: Whether to add ``"order"``, the index of each reference's estimate.
         details: Whether to add what a study's table holds beside the scores, such as ``"wer_hypothesis"``.
         options: The metrics' own, named as the ``metric.*`` keys, such as ``taps=256``.
@@ -72,6 +75,14 @@ def score(
     Returns:
         ``{name: (..., source)}`` in float64, in the order of ``reference``. Ratios stop at 100 dB,
         which a perfect estimate gets. A score that does not exist is NaN, with a warning.
+
+    Example:
+        >>> import numpy as np
+        >>> reference = np.random.default_rng(0).standard_normal((2, 16_000))
+        >>> estimate = reference[::-1] + 0.1 * reference  # swapped, and the other source is 20 dB down
+        >>> scores = gpusep.score(reference, estimate, 8000, ["sdr", "si_sdr"], order=True)
+        >>> scores["sdr"].round(), scores["order"]
+        (array([20., 20.]), array([1, 0]))
     """
     rate, chosen = checked("sample_rate", sample_rate, SampleRate), _chosen(metrics, options)
     _check_needs(chosen, align, reference=reference, mixture=mixture, transcript=transcripts, facts=None)

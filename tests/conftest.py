@@ -27,6 +27,9 @@ else:
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUSEP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(
+            "GPUSEP_COMPILE", "never"
+        )  # or what one test leaves would count towards the next one's job
         yield
 
 

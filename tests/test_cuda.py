@@ -88,9 +88,9 @@ def test_a_step_is_recorded_once_and_a_failure_in_it_is_survived():
         return state[0] * 2, state[1] + state[0]
 
     for _ in range(2):
-        assert [part[0].item() for part in iterate(step, (start, start), 10)] == [1024, 1024]
+        assert [part[0].item() for part in iterate(step, (start, start), times=10)] == [1024, 1024]
         with pytest.raises(torch.OutOfMemoryError):
-            iterate(fail_when_recorded, start, 10)
+            iterate(fail_when_recorded, start, times=10)
     assert len(calls) == 4 and start.tolist() == [1, 1, 1]
 
 

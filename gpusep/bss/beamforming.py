@@ -52,11 +52,11 @@ def beamform(x: Tensor, estimate: Tensor, mics: Mics, stft: Stft, beamformer: Be
             lambda X, Y: beamformer(X.contiguous(), Y.contiguous(), mics),
             X,
             Y,
-            item_bytes=4 * channels * (channels + 8) * stft.frames(length),
+            largest=max(channels, 4) * X[0].nbytes // 2,  # the outer products, or the masks
         )
         return stft.inverse(Z.unflatten(0, (len(x), -1)).transpose(1, 2), length)
 
-    return in_chunks(of_chunk, x, estimate, item_bytes=32 * channels * stft.units(length))
+    return in_chunks(of_chunk, x, estimate, largest=stft.bytes_of(x))
 
 
 def mvdr(X: Tensor, Y: Tensor, mics: Mics, *, loading: float) -> Tensor:
@@ -103,7 +103,7 @@ def wpd(X: Tensor, Y: Tensor, mics: Mics, *, loading: float, taps: int, delay: i
         return torch.cat(filters, -1).mH @ stacked
 
     rows = steering.shape[-1]
-    return in_chunks(in_bins, X, steering, variances, item_bytes=16 * rows * (X.shape[-1] + rows))
+    return in_chunks(in_bins, X, steering, variances, largest=X.itemsize * rows * max(X.shape[-1], rows))
 
 
 def masks(X: Tensor, Y: Tensor, mics: Mics) -> tuple[Tensor, Tensor]:
@@ -113,7 +113,7 @@ def masks(X: Tensor, Y: Tensor, mics: Mics) -> tuple[Tensor, Tensor]:
     weighed by its odds, because a trace of the output in its noise makes a filter cancel the output.
     """
     own, rest = power(Y), power(at_mics(X, mics) - Y)
-    share = own / (own + rest).clamp_min_(tiny(own))
+    share = own / (own + rest).clamp_min(tiny(own))
     return share.square(), (1 + DOUBT - share) / (share + DOUBT)
 
 

@@ -4,9 +4,7 @@ In each bin, the direction of each frame's vector is drawn from one talker's dis
 the noise's. The posteriors are the masks, ``(batch, talker, freq, frame)``; noise has the rest.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -18,14 +16,24 @@ from gpusep.dsp.assignment import reorder
 from gpusep.dsp.elementwise import power, tiny
 from gpusep.dsp.linalg import adjoint, diagonal, inverse_cholesky, loaded, matmul, trace
 from gpusep.dsp.outer import BinProducts, pack
-from gpusep.runtime.iterate import State, iterate
+from gpusep.runtime.iterate import iterate
 
 LOADING = 1e-5
-Pooling = Callable[[Tensor], Tensor]  # the mean of the masks over the units that share a prior
 
 
-@dataclass(frozen=True)
-class Directions:
+class Pooling(Protocol):
+    def __call__(self, masks: Tensor) -> Tensor:
+        """Their mean over the units that share a prior."""
+
+
+class Talkers(NamedTuple):
+    """What EM fits."""
+
+    prior: Tensor  # (batch, talker, freq or 1, frame or 1)
+    B: Tensor  # the shape of each one's distribution, (batch, talker, M, M, freq)
+
+
+class Directions(NamedTuple):
     """A mixture's unit vectors, and what is known of its noise before any talker is."""
 
     products: BinProducts
@@ -38,7 +46,7 @@ class Directions:
         # Whitening changes only the conditioning. Further components hold hardly any speech,
         # and would count as much as the first.
         Z = Whitened.of(X, min(X.shape[1], 2 * talkers)).Z
-        products = BinProducts.of(Z * power(Z).sum(1, keepdim=True).clamp_min_(tiny(Z)).rsqrt_())
+        products = BinProducts.of(Z * power(Z).sum(1, keepdim=True).clamp_min(tiny(Z)).rsqrt())
         if not noise_class:
             return cls(products, X.real.new_ones(()), X.real.new_zeros(()))
         share = noise_share(power(X).sum(1, keepdim=True).contiguous())
@@ -49,17 +57,28 @@ class Directions:
 
     def clustered(self, masks: Tensor, pooled: Pooling, iterations: int) -> Tensor:
         """EM from ``masks``."""
-
-        def step(state: State) -> State:
-            masks, weight = state
-            prior = pooled(masks) + 1e-4
-            density, closeness = _density(self.products, self.products.covariance(weight))
-            joint = density.mul_(prior)
-            masks = joint.div_(joint.sum(1, keepdim=True).addcmul_(self.noise, prior.sum(1, keepdim=True)))
-            return masks, masks * closeness
-
+        if not iterations:
+            return masks
         masks = masks.transpose(1, 2).contiguous().transpose(1, 2)  # as the products lie in memory
-        return iterate(step, (masks, masks * self.speech), iterations)[0]
+        start, frames = self.maximised(masks, self.speech, pooled), self.products.frames
+        return self.expected(iterate(em_step, start, self, pooled, times=iterations - 1, frames=frames))[0]
+
+    def expected(self, talkers: Talkers) -> tuple[Tensor, Tensor]:
+        """The E-step: each talker's posterior ``γ``, and its ``1 / zᴴ B⁻¹ z``."""
+        prior, B = talkers
+        density, closeness = _density(self.products, B)
+        joint = density * prior
+        evidence = torch.addcmul(joint.sum(1, keepdim=True), self.noise, prior.sum(1, keepdim=True))
+        return joint / evidence, closeness
+
+    def maximised(self, masks: Tensor, closeness: Tensor, pooled: Pooling) -> Talkers:
+        """The M-step: ``B = Σ γ z zᴴ / zᴴ B⁻¹ z``, at any scale."""
+        return Talkers(prior=pooled(masks) + 1e-4, B=self.products.covariance(masks * closeness))
+
+
+def em_step(talkers: Talkers, directions: Directions, pooled: Pooling) -> Talkers:
+    masks, closeness = directions.expected(talkers)
+    return directions.maximised(masks, closeness, pooled)
 
 
 def masks_from_delays(pair: Tensor, delays: Tensor) -> Tensor:
@@ -78,18 +97,23 @@ def in_each_frame(masks: Tensor) -> Tensor:
     return masks.mean(-2, keepdim=True)
 
 
-def in_each_band(bins: int, bands: int, like: Tensor) -> Pooling:
+class InEachBand(NamedTuple):
     """A prior for each frame that neighbouring bins share: a talker who wins one mostly wins the next."""
-    centres = torch.linspace(0, bands, bins, device=like.device)
-    spread = (1 - (centres[:, None] - torch.arange(bands + 1, device=like.device)).abs()).clamp_min(0)
-    gather = (spread / spread.sum(0).clamp_min(1e-9)).T
-    gather = 0.95 * gather + 0.05 / bins  # a little of the whole frame keeps the bands in one order
 
-    def pooled(masks: Tensor) -> Tensor:
+    gather: Tensor  # (batch, band, freq)
+    spread: Tensor  # (batch, freq, band)
+
+    @classmethod
+    def of(cls, bins: int, bands: int, like: Tensor) -> Self:
+        centres = torch.linspace(0, bands, bins, device=like.device)
+        spread = (1 - (centres[:, None] - torch.arange(bands + 1, device=like.device)).abs()).clamp_min(0)
+        gather = (spread / spread.sum(0).clamp_min(1e-9)).T
+        gather = 0.95 * gather + 0.05 / bins  # a little of the whole frame keeps the bands in one order
+        return cls(gather.expand(len(like), -1, -1), spread.expand(len(like), -1, -1))
+
+    def __call__(self, masks: Tensor) -> Tensor:
         by_bin = masks.transpose(1, 2)
-        return (spread @ (gather @ by_bin.flatten(2))).view(by_bin.shape).transpose(1, 2)
-
-    return pooled
+        return (self.spread @ (self.gather @ by_bin.flatten(2))).view(by_bin.shape).transpose(1, 2)
 
 
 def aligned(masks: Tensor) -> Tensor:
@@ -105,13 +129,19 @@ def aligned(masks: Tensor) -> Tensor:
 
 def _density(products: BinProducts, B: Tensor) -> tuple[Tensor, Tensor]:
     """``(zᴴ B⁻¹ z)^−M / det B``, and ``1 / zᴴ B⁻¹ z``, for ``B`` scaled to a determinant of 1."""
-    B = loaded(B, LOADING)
-    root, M = inverse_cholesky(B * trace(B).reciprocal()), B.shape[-2]
-    root = root * diagonal(root.real).log().mean(-2).neg().exp()[:, :, None, None]
+    M = B.shape[-2]
     most = 1e26 ** (1 / M)  # so that single precision holds its power
-    closeness = products.form(pack(matmul(adjoint(root), root))).reciprocal_().abs_()
+    closeness = products.form(pack(_unimodular_inverse(B))).reciprocal_().abs_()
     closeness = closeness.clamp_(1 / most, min(most, 1 / LOADING))
     return _whole_power(closeness, M), closeness
+
+
+def _unimodular_inverse(B: Tensor) -> Tensor:
+    """``B⁻¹``, scaled to a determinant of 1."""
+    B = loaded(B, LOADING)
+    root = inverse_cholesky(B * trace(B).reciprocal())
+    root = root * diagonal(root.real).log().mean(-2).neg().exp()[:, :, None, None]
+    return matmul(adjoint(root), root)
 
 
 def _whole_power(base: Tensor, exponent: int) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gpusep.dsp.elementwise import power
-from gpusep.dsp.linalg import adjoint, diagonal, inverse_positive, matmul, matvec, transform
+from gpusep.dsp.linalg import adjoint, diagonal, inverse_positive, matmul, matvec, plus_diagonal, transform
 
 UNCERTAINTY = 0.3  # EM would add all of the posterior variance; less leaves the sources sparser
 
@@ -22,9 +22,9 @@ def wiener_sources(X: Tensor, H: Tensor, noise: Tensor, iterations: int) -> Tens
     matched = transform(adjoint(H), X).flatten(-2)
     variance = (power(X).mean(1, keepdim=True) / power(H).mean(1).sum(1)[:, None, :, None]).flatten(-2)
     for _ in range(iterations):
-        precision = gram.clone()
-        diagonal(precision.real).mul_(1 + 1e-13).add_(variance.add_(1e-20).reciprocal_())
-        posterior = inverse_positive(precision)
+        posterior = inverse_positive(
+            plus_diagonal(gram, 1 / (variance + 1e-20) + 1e-13 * diagonal(gram.real))
+        )
         S = matvec(posterior, matched)
         variance = power(S) + UNCERTAINTY * diagonal(posterior.real).abs()
         variance = over_frames(variance.unflatten(-1, (bins, frames)), 3).flatten(-2)

@@ -33,7 +33,11 @@ def ascend(B: Tensor, C: Tensor, step: float | Tensor) -> Tensor:
 
 
 def natural_gradient(B: Tensor, products: BinProducts, step: float, iterations: int) -> Tensor:
-    return iterate(lambda B: ascend(B, moments(B, products), step), B, iterations)
+    return iterate(natural_gradient_step, B, products, step, times=iterations)
+
+
+def natural_gradient_step(B: Tensor, products: BinProducts, step: float) -> Tensor:
+    return ascend(B, moments(B, products), step)
 
 
 def vica(situated: Tensor, products: BinProducts, step: float, iterations: int, tolerance: float) -> Tensor:

@@ -12,13 +12,13 @@ FLOOR = 1e-6  # of an output's mean power: single-precision products resolve no 
 def frame_weight(power: Tensor, contrast: Contrast, bins: int) -> Tensor:
     """``G'(r) / r`` for outputs whose ``power`` ``(..., frame)`` is summed over the bins."""
     power = power.clamp_min(0) + (FLOOR * power.mean(-1, keepdim=True).abs() + 1e-20)
-    return (power / bins).rsqrt_() if contrast == "laplace" else bins / power
+    return (power / bins).rsqrt() if contrast == "laplace" else bins / power
 
 
 def seeded(*shape: int, like: Tensor, seed: int = 0) -> Tensor:
     """Uniform in 0.1 to 1, and the same for every item of a batch, on every device."""
     values = 0.1 + 0.9 * torch.rand(shape, generator=torch.Generator().manual_seed(seed))
-    return values.to(like.device).repeat(len(like), *[1] * len(shape))
+    return values.to(like.device, like.dtype.to_real()).repeat(len(like), *[1] * len(shape))
 
 
 class Nmf(NamedTuple):
@@ -35,21 +35,21 @@ class Nmf(NamedTuple):
         return cls(*(1 + 0.1 * seeded(*shape, like=Z, seed=k) for k, shape in enumerate(shapes)))
 
     def power(self) -> Tensor:
-        return self.bases @ self.activations
+        return torch.einsum("bnfk,bnkt->bnft", self.bases, self.activations)
 
     def with_bases(self, over: Tensor, under: Tensor) -> Self:
         """The multiplicative update, from the negative and positive parts of the gradient."""
-        H = self.activations.mT
-        return self._replace(bases=multiplied(self.bases, over @ H, under @ H))
+        over, under = (torch.einsum("bnkt,bnft->bnfk", self.activations, part) for part in (over, under))
+        return self._replace(bases=multiplied(self.bases, over, under))
 
     def with_activations(self, over: Tensor, under: Tensor) -> Self:
-        W = self.bases.mT
-        return self._replace(activations=multiplied(self.activations, W @ over, W @ under))
+        over, under = (torch.einsum("bnfk,bnft->bnkt", self.bases, part) for part in (over, under))
+        return self._replace(activations=multiplied(self.activations, over, under))
 
 
 def unit_weight(variance: Tensor, noise: Tensor | float = 0) -> Tensor:
-    """``1 / (variance + noise)`` of each unit, made in place."""
-    return variance.add_(noise + FLOOR).reciprocal_()
+    """``1 / (variance + noise)`` of each unit."""
+    return (variance + (noise + FLOOR)).reciprocal_()
 
 
 def gradient_parts(power: Tensor, variance: Tensor, noise: Tensor | float = 0) -> tuple[Tensor, Tensor]:
@@ -59,4 +59,4 @@ def gradient_parts(power: Tensor, variance: Tensor, noise: Tensor | float = 0) -
 
 
 def multiplied(values: Tensor, over: Tensor, under: Tensor) -> Tensor:
-    return (values * (over.clamp_min_(0) / under.clamp_min_(1e-30)).sqrt_()).clamp_min_(1e-10)
+    return (values * (over / under.clamp_min(1e-30)).clamp_min(1e-30).sqrt()).clamp_min(1e-10)

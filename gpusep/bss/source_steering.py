@@ -20,10 +20,10 @@ def source_steering(W: Tensor, V: Tensor, background: Tensor | None = None) -> T
     for k in range(W.shape[1]):
         w = W[:, k, None]
         v, weighted_power = _regression(W, V, w)
-        W = W.addcmul(v, w, value=-1)
+        W = W - v * w
         W[:, k] = w[:, 0] * weighted_power[:, k].rsqrt()
-    for u in () if background is None else background.split(1, 1):
-        W = W.addcmul(_regression(W, V, u)[0], u, value=-1)
+    for u in () if background is None else background.unbind(1):
+        W = W - _regression(W, V, u[:, None])[0] * u[:, None]
     return W
 
 

@@ -6,6 +6,7 @@ uncorrelated with the outputs (Scheibler and Ono, 2019).
 
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from gpusep.bss.iterative_projection import iterative_projection, projected_row
@@ -26,9 +27,9 @@ def updated(W: Tensor, V: Tensor, update: Update, C: Tensor | None = None) -> Te
     if update == "iss":
         background = identity(channels, W)[outputs:] - matmul(mixing_of(W, C)[:, outputs:], W)
         return source_steering(W, V, background)
-    W = W.clone()
     for n in range(outputs):
-        W[:, n] = projected_row(V[:, n], mixing_of(W, C)[:, :, n])
+        w = projected_row(V[:, n], mixing_of(W, C)[:, :, n])
+        W = torch.cat([W[:, :n], w.unsqueeze(1), W[:, n + 1 :]], 1)
     return W
 
 

@@ -25,8 +25,7 @@ def dereverberate(waveform: Tensor, stft: Stft, taps: int, delay: int, iteration
     def of_chunk(x: Tensor) -> Tensor:
         return stft.inverse(wpe(stft.forward(x), taps, delay, iterations), x.shape[-1])
 
-    units = waveform.shape[-2] * stft.units(waveform.shape[-1])
-    return in_chunks(of_chunk, waveform, item_bytes=32 * units)
+    return in_chunks(of_chunk, waveform, largest=stft.bytes_of(waveform))
 
 
 def wpe(Y: Tensor, taps: int, delay: int, iterations: int) -> Tensor:

@@ -22,7 +22,7 @@ def best_order(score: Tensor) -> Tensor:
     def best(flat: Tensor) -> Tensor:
         return orders[(flat @ picks.to(flat.dtype)).argmax(-1)]
 
-    order = in_chunks(best, score.reshape(-1, sources * outputs), item_bytes=8 * len(orders))
+    order = in_chunks(best, score.reshape(-1, sources * outputs), largest=score.itemsize * len(orders))
     return order.reshape(score.shape[:-1])
 
 

@@ -34,7 +34,9 @@ class Channels:
         length = x.shape[-1]
         step = min(length, sample_rate // (2 * LOW_HZ))
         block = min(length, round(BLOCK_SECONDS * sample_rate)) // step
-        moments = in_chunks(lambda x: _moments(x, step, block), x, item_bytes=16 * x[0].numel())
+        moments = in_chunks(
+            lambda x: _moments(x, step, block), x, largest=torch.double.itemsize * x[0].numel()
+        )
         mean, covariance, energy = (moment.cpu() for moment in moments)
         level = covariance.diagonal(dim1=1, dim2=2).clamp_min(0)
         loudest = level.amax(1, keepdim=True)

@@ -35,7 +35,7 @@ def are_copies(x: Tensor, correlation: Tensor, sample_rate: int) -> Tensor:
             partial(_hear_different_places, frames),
             item.to(x.device),
             pairs.to(x.device),
-            item_bytes=32 * frames[0, 0].numel(),
+            largest=frames[0, :2].nbytes,
         )
         is_copy[item, channel] = ~differ.cpu()
     return is_copy

@@ -6,6 +6,8 @@ from torch import Tensor
 
 def power(z: Tensor) -> Tensor:
     """``|z|²`` of complex values, several times faster than through ``abs``."""
+    if torch.compiler.is_compiling():
+        return z.real.square() + z.imag.square()
     square = torch.view_as_real(z.resolve_conj()).square()
     return square[..., 0] + square[..., 1]
 
@@ -28,7 +30,7 @@ def nonzero(divisor: Tensor) -> Tensor:
 def reciprocal(z: Tensor) -> Tensor:
     """``1 / z`` of complex values, and 0 for 0."""
     conjugate = z.conj_physical()
-    return conjugate * (z * conjugate).real.clamp_min(tiny(z)).reciprocal_()
+    return conjugate * (z * conjugate).real.clamp_min(tiny(z)).reciprocal()
 
 
 def tiny(like: Tensor) -> float:

@@ -19,5 +19,6 @@ def irfft_(spectrum: Tensor, length: int | None = None, norm: Literal["forward"]
     sizes cuFFT spreads it over the result.
     """
     length = length or 2 * (spectrum.shape[-1] - 1)
+    spectrum = spectrum.clone() if spectrum.requires_grad else spectrum  # the backward pass needs it as it is
     spectrum.imag[..., :: length if length % 2 else length // 2].zero_()
     return torch.fft.irfft(spectrum, length, norm=norm)  # noqa: TID251

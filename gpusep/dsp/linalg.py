@@ -4,11 +4,13 @@ Matrices are ``(..., row, column, freq)`` and vectors ``(..., row, freq)``. With
 last, each step is one vectorised operation, where LAPACK would pay a call for every 2 x 2 matrix.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from gpusep.dsp.elementwise import power, reciprocal, tiny
-from gpusep.runtime.chunks import CACHE_BYTES, in_chunks
+from gpusep.runtime.chunks import in_chunks, in_groups
 
 
 def identity(size: int, like: Tensor) -> Tensor:
@@ -24,6 +26,13 @@ def diagonal(A: Tensor) -> Tensor:
     return A.diagonal(dim1=-3, dim2=-2).mT
 
 
+def plus_diagonal(A: Tensor, d: Tensor) -> Tensor:
+    """``A + diag(d)``."""
+    total = A.clone()
+    diagonal(total).add_(d)
+    return total
+
+
 def trace(A: Tensor) -> Tensor:
     """The real trace of Hermitian matrices, ``(..., 1, 1, freq)``."""
     return diagonal(A.real).sum(-2)[..., None, None, :]
@@ -31,6 +40,8 @@ def trace(A: Tensor) -> Tensor:
 
 def dot(u: Tensor, v: Tensor, dim: int = -2) -> Tensor:
     """``Σ u v`` over one short axis, without conjugation; the others broadcast."""
+    if torch.compiler.is_compiling():  # which never forms the products
+        return (u * v).sum(dim)
     (u0, *us), (v0, *vs) = u.unbind(dim), v.unbind(dim)
     total = u0 * v0
     for uk, vk in zip(us, vs, strict=True):
@@ -40,6 +51,15 @@ def dot(u: Tensor, v: Tensor, dim: int = -2) -> Tensor:
 
 def matvec(A: Tensor, v: Tensor) -> Tensor:
     return dot(A, v.unsqueeze(-3))
+
+
+def vecmat(v: Tensor, A: Tensor) -> Tensor:
+    return dot(v.unsqueeze(-2), A, dim=-3)
+
+
+def outer(u: Tensor, v: Tensor) -> Tensor:
+    """``u vᵀ``, without conjugation."""
+    return u.unsqueeze(-2) * v.unsqueeze(-3)
 
 
 def matmul(A: Tensor, B: Tensor) -> Tensor:
@@ -53,7 +73,16 @@ def transform(W: Tensor, X: Tensor) -> Tensor:
 
 def loaded(R: Tensor, fraction: float | Tensor) -> Tensor:
     """``R`` with a fraction of its own trace added to the diagonal; silence stays invertible."""
-    return torch.addcmul(R, identity(R.shape[-2], R), trace(R) * fraction + torch.finfo(R.dtype).eps ** 2)
+    R = R.clone()
+    powers = diagonal(R.real)
+    powers += powers.sum(-2, keepdim=True) * fraction + torch.finfo(R.dtype).eps ** 2
+    return R
+
+
+def determinant(A: Tensor) -> Tensor:
+    """Of 2 x 2 matrices, ``(..., freq)``."""
+    a, b, c, d = A.flatten(-3, -2).unbind(-2)
+    return torch.addcmul(a * d, b, c, value=-1)
 
 
 def inverse(A: Tensor) -> Tensor:
@@ -61,24 +90,39 @@ def inverse(A: Tensor) -> Tensor:
     if A.shape[-2] == 2:
         a, b, c, d = A.flatten(-3, -2).unbind(-2)
         adjugate = torch.stack([d, -b, -c, a], -2).unflatten(-2, (2, 2))
-        return adjugate.mul_(reciprocal(a * d - b * c)[..., None, None, :])
-    return _gauss_jordan(torch.cat([A, identity(A.shape[-2], A).expand_as(A)], -2))[0].nan_to_num(0, 0, 0)
+        return adjugate * reciprocal(determinant(A))[..., None, None, :]
+    return _gauss_jordan(_beside_identity(A))[0].nan_to_num(0, 0, 0)
 
 
 def inverse_positive(R: Tensor) -> Tensor:
     """``R⁻¹`` of positive definite matrices."""
-    return _gauss_jordan(torch.cat([R, identity(R.shape[-2], R).expand_as(R)], -2), is_positive=True)[0]
+    return _gauss_jordan(_beside_identity(R), is_positive=True)[0]
+
+
+def solve_positive(R: Tensor, b: Tensor) -> Tensor:
+    """``R⁻¹ b`` by elimination, a quarter of the work of inverting. ``R`` is positive definite."""
+    rest, rows = torch.cat([R, b.unsqueeze(-2)], -2), []
+    for _ in range(R.shape[-2]):
+        rows.append(rest[..., 0, 1:, :] * rest[..., 0, :1, :].real.reciprocal())
+        rest = torch.addcmul(rest[..., 1:, 1:, :], rest[..., 1:, :1, :], rows[-1].unsqueeze(-3), value=-1)
+    x = rows.pop()
+    for row in reversed(rows):
+        x = torch.cat([row[..., -1:, :] - (row[..., :-1, :] * x).sum(-2, keepdim=True), x], -2)
+    return x
+
+
+def _beside_identity(A: Tensor) -> Tensor:
+    return torch.cat([A, identity(A.shape[-2], A).expand(A.shape)], -2)
 
 
 def _gauss_jordan(rows: Tensor, is_positive: bool = False) -> tuple[Tensor, list[Tensor]]:
     """Of ``[A B]``: ``A⁻¹ B``, and the pivots. A positive definite ``A`` needs no rows exchanged."""
     pivots, size = [], rows.shape[-3]
     for k in range(size):  # each step drops the column that it has cleared
-        best, rest = rows[..., k : k + 1, :, :], rows[..., k:, :, :]
+        best = rows[..., k : k + 1, :, :]
         if k < size - 1 and not is_positive:
-            largest = power(rest[..., :1, :]).max(-3, keepdim=True).indices.expand_as(best)
-            displaced, best = best.clone(), rest.gather(-3, largest)
-            rest.scatter_(-3, largest, displaced)
+            largest = (k + power(rows[..., k:, :1, :]).max(-3, keepdim=True).indices).expand(best.shape)
+            best, rows = rows.gather(-3, largest), rows.scatter(-3, largest, best)
         pivots.append(pivot := best[..., :1, :])
         row = best[..., 1:, :] * (pivot.real.reciprocal() if is_positive else reciprocal(pivot))
         rows = torch.addcmul(rows[..., 1:, :], rows[..., :1, :], row, value=-1)
@@ -106,21 +150,19 @@ def nearest_unitary(A: Tensor) -> Tensor:
 def log_abs_det(A: Tensor) -> Tensor:
     """``ln |det A|``, ``(..., freq)``."""
     if A.shape[-2] == 2:
-        a, b, c, d = A.flatten(-3, -2).unbind(-2)
-        return (a * d - b * c).abs().clamp_min(tiny(A)).log()
+        return determinant(A).abs().clamp_min(tiny(A)).log()
     pivots = torch.cat(_gauss_jordan(A.clone())[1], -2).squeeze(-3)
     return pivots.abs().clamp_min(tiny(A)).log().sum(-2)
 
 
 def inverse_cholesky(R: Tensor) -> Tensor:
     """The lower triangular ``V`` with ``V R Vᴴ = I``: Gram-Schmidt on the channels."""
-    size = R.shape[-2]
-    rows = torch.cat([R, identity(size, R).expand_as(R)], -2)
-    for k in range(size):
-        rows[..., k, :, :] *= rows[..., k : k + 1, k, :].real.clamp_min(tiny(R)).rsqrt()
-        factor = rows[..., k, k + 1 : size, None, :].conj_physical()
-        rows[..., k + 1 :, :, :] -= factor * rows[..., k : k + 1, :, :]
-    return rows[..., size:, :].contiguous()
+    rest, rows = _beside_identity(R), []
+    for left in reversed(range(R.shape[-2])):  # each step drops the row and the column that it has cleared
+        row = rest[..., 0, 1:, :] * rest[..., 0, :1, :].real.clamp_min(tiny(R)).rsqrt()
+        rest = rest[..., 1:, 1:, :] - outer(row[..., :left, :].conj_physical(), row)
+        rows.append(row[..., left:, :])
+    return torch.stack(rows, -3)
 
 
 def solve(A: Tensor, b: Tensor) -> Tensor:
@@ -128,14 +170,17 @@ def solve(A: Tensor, b: Tensor) -> Tensor:
 
     A CPU takes them one by one: after ``torch.set_num_threads``, MKL's batched LU hangs or fails.
     """
-    item_bytes = CACHE_BYTES if A.is_cpu else 8 * A[0].numel()
-    return in_chunks(lambda A, b: torch.linalg.solve_ex(A, b).result, A, b, item_bytes=item_bytes)
+    in_turn = partial(in_groups, most=1) if A.is_cpu else in_chunks
+    return in_turn(lambda A, b: torch.linalg.solve_ex(A, b).result, A, b)
 
 
 def eigh(R: Tensor) -> tuple[Tensor, Tensor]:
     """Eigenvalues, largest first, and the eigenvectors as columns."""
+    if R.requires_grad:  # equal eigenvalues, as silence has, would make the gradient NaN
+        grades = 16 * torch.finfo(R.dtype).eps * torch.arange(R.shape[-2], device=R.device).unsqueeze(-1)
+        R = plus_diagonal(R, grades * diagonal(R.real))
     by_bin = R.movedim(-1, -3)
-    workspace = 2**20 if R.is_cuda else 1  # what cuSOLVER asks for each matrix, however small
-    values, vectors = in_chunks(torch.linalg.eigh, by_bin.flatten(0, -3), item_bytes=workspace)
+    workspace = 2**18 if R.is_cuda else 0  # cuSOLVER asks four times this for each matrix, however small
+    values, vectors = in_chunks(torch.linalg.eigh, by_bin.flatten(0, -3), largest=workspace)
     values, vectors = values.view(by_bin.shape[:-1]), vectors.view(by_bin.shape)
     return values.flip(-1).mT.contiguous(), vectors.flip(-1).movedim(-3, -1).contiguous()

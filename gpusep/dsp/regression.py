@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Self
 
 import torch
@@ -38,8 +39,8 @@ class Regression:
         predictors = sum(sizes)
         # Zeros fill out a multiple of four rows, which BLAS multiplies faster.
         rows = Y.new_empty(bins, 4 * math.ceil((predictors + targets) / 4), frames)
-        for room, part in zip(rows[:, :predictors].split(sizes, 1), on, strict=True):
-            room.unflatten(1, part.shape[1:3]).copy_(part)
+        for start, size, part in zip(accumulate(sizes, initial=0), sizes, on, strict=False):
+            rows[:, start : start + size].unflatten(1, part.shape[1:3]).copy_(part)
         rows[:, predictors : predictors + targets] = Y
         rows[:, predictors + targets :] = 0
         return cls(rows, predictors, targets)
@@ -48,9 +49,11 @@ class Regression:
         """``(bin, wanted target, predictor)``. ``loading`` is a share of the predictors' mean power."""
         size, end = self.predictors, self.predictors + self.targets
         R = weighted_gram(self.rows, weight)[:, :end, :end]
-        of_predictors, of_targets = R.diagonal(dim1=-2, dim2=-1).tensor_split([size], -1)
-        of_predictors += loading * of_predictors.real.mean(-1, keepdim=True) + tiny(R)
-        of_targets += of_targets + tiny(R)  # changes no filter, and keeps the factoring from failing
+        powers = R.real.diagonal(dim1=-2, dim2=-1)
+        powers[:, :size] += loading * powers[:, :size].mean(-1, keepdim=True) + tiny(R)
+        powers[:, size:] += powers[:, size:] + tiny(
+            R
+        )  # changes no filter, and keeps the factoring from failing
         # Factoring the targets with the predictors is the first half of solving for the filter.
         L, L_targets = torch.linalg.cholesky_ex(R).L[..., :size].tensor_split([size], 1)
         return torch.linalg.solve_triangular(L, L_targets[:, wanted], upper=False, left=False)
@@ -65,5 +68,5 @@ class Regression:
 def in_bins(function: Callable[..., Tensor], *spectra: Tensor, rows: int) -> Tensor:
     """``function`` of ``(batch, channel, freq, frame)``, given as many bins as fit with ``rows`` each."""
     by_bin = [S.transpose(1, 2).flatten(0, 1) for S in spectra]
-    result = in_chunks(function, *by_bin, item_bytes=32 * rows * spectra[0].shape[-1])
+    result = in_chunks(function, *by_bin, largest=rows * by_bin[0][0, 0].nbytes)
     return result.unflatten(0, (len(spectra[0]), -1)).transpose(1, 2)

@@ -65,6 +65,10 @@ class Stft:
         """Time-frequency units in the spectrum of one channel."""
         return self.frames(length) * (self.nfft // 2 + 1)
 
+    def bytes_of(self, waveforms: Tensor) -> int:
+        """Of the spectra of one item of a batch ``(batch, ..., sample)``."""
+        return 2 * waveforms.itemsize * waveforms.shape[1:-1].numel() * self.units(waveforms.shape[-1])
+
     def taper(self, like: Tensor) -> Tensor:
         make = torch.hann_window if self.window == "hann" else torch.hamming_window
         return make(self.window_length, dtype=like.dtype, device=like.device)
@@ -73,13 +77,10 @@ class Stft:
         length = waveform.shape[-1]
         padded = pad(waveform, (self.lead, self.frames(length) * self.hop - length))
         frames = padded.unfold(-1, self.window_length, self.hop)
-        room = frames.new_empty if self.nfft == self.window_length else frames.new_zeros
-        tapered = room(*frames.shape[:-1], self.nfft)
-        torch.mul(frames, self.taper(waveform), out=tapered[..., : self.window_length])
-        return torch.fft.rfft(tapered).mT
+        return torch.fft.rfft(frames * self.taper(waveform), self.nfft).mT
 
     def inverse(self, spectra: Tensor, length: int) -> Tensor:
-        """Makes the first and last bins of ``spectra`` real, in place."""
+        """Unless they carry gradients, makes the first and last bins of ``spectra`` real, in place."""
         frames = irfft_(spectra.mT, self.nfft, norm="forward")[..., : self.window_length]
         taper = self.taper(frames)
         count, overlap = frames.shape[-2], math.ceil(self.window_length / self.hop)

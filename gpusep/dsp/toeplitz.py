@@ -33,13 +33,13 @@ def correlate(a: Tensor, b: Tensor, lags: int) -> Tensor:
         cross = torch.stack([(Ai.unsqueeze(1) * B).sum(-2) for Ai in A.unbind(1)], 1)
         return irfft_(cross)[..., :lags]
 
-    return in_chunks(of_chunk, a, b, item_bytes=16 * length * (a.shape[1] + b.shape[1]))
+    return in_chunks(of_chunk, a, b, largest=torch.double.itemsize * max(a[0].numel(), b[0].numel()))
 
 
 class DelaySpan:
     """The span of some signals at delays 0 to ``lags - 1``, factored once for many projections."""
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def __init__(self, correlation: Tensor) -> None:
         """``correlation`` is ``correlate(signals, signals, lags)``."""
         batch, signals, _, lags = correlation.shape

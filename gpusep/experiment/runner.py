@@ -17,6 +17,7 @@ from gpusep.experiment.evaluate import Evaluation
 from gpusep.experiment.failures import FailureLog
 from gpusep.experiment.plan import Job, WorkUnit
 from gpusep.experiment.shard_writer import FilesRead, ShardWriter
+from gpusep.runtime.compiling import expecting
 from gpusep.runtime.cores import sharing_cores
 from gpusep.runtime.devices import choose_device
 from gpusep.runtime.memory import HeapWatch, release_freed_memory, reusing_memory
@@ -70,11 +71,14 @@ def _run_shards(jobs: list[Job], writer: ShardWriter, advance: Callable[[int], o
 
     with computing(), reusing_memory(), closing(writer):
         while shards:
+            left = sum(map(len, shards))
             try:
                 with closing(BackgroundWorker(device)) as worker:
                     for span, some in in_spans(cell, list(shards), size):
-                        for batch in some:
-                            work_through(batch, worker)
+                        with expecting(left):
+                            for batch in some:
+                                work_through(batch, worker)
+                        left -= len(span)
                         worker.do(partial(writer.end_span, span, size))
             except torch.OutOfMemoryError:
                 writer.drop_span()
@@ -83,7 +87,7 @@ def _run_shards(jobs: list[Job], writer: ShardWriter, advance: Callable[[int], o
 
 
 def _warm_up(batch: Batch, cell: Cell) -> None:
-    """Keeps imports and FFT plans out of ``seconds``, and other methods out of peak memory."""
+    """Keeps imports, compiling and FFT plans out of ``seconds``, and other methods out of peak memory."""
     release_freed_memory()
     try:
         list(cell.method(Evaluation(batch.alone(0), cell.scene).given_to(cell.method)))

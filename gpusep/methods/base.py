@@ -40,6 +40,7 @@ class Method(Options, ABC):
     sees: ClassVar[tuple[Literal["images", "references"], ...]] = ()  # of MixtureBatch; nothing if blind
     needs_a_model: ClassVar[bool] = False  # a pretrained one, which decides how many talkers it gives
     takes_spectra: ClassVar[bool] = False  # so that mixing bin by bin can feed it
+    is_differentiable: ClassVar[bool] = False  # so that ``separate`` passes gradients to its mixture
     footprint: ClassVar[Footprint] = Footprint()
 
     @abstractmethod

@@ -1,14 +1,15 @@
 """``method.beamformer``: the step that follows a separator, and filters the microphones by its estimates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from gpusep.bss.beamforming import Beamformer, Normalisation, beamform, gev, mvdr, wpd
 from gpusep.dsp.stft import Stft, power_of_two
-from gpusep.errors import InputError
+from gpusep.errors import InputError, unknown
 from gpusep.methods.base import Stage
-from gpusep.methods.footprint import Footprint
+from gpusep.methods.footprint import MAX_VALUES, Footprint
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import DERIVED, MAX_NFFT, Options, Range, RecordingSetup
 
@@ -34,6 +35,22 @@ class Beamforming(Options):
     beamformer_normalisation: Normalisation = "least_squares"
     beamformer_taps: Annotated[int, Range(0, 32, "frames")] = 2
     beamformer_delay: Annotated[int, Range(1, 64, "frames")] = 2
+
+    @classmethod
+    def alone(cls, name: str, options: Mapping[str, Any], setup: RecordingSetup, length: int) -> Self:
+        """Resolved, for estimates that a caller brings."""
+        if name is None:
+            raise unknown("beamformer", "None", FRAMES)
+        for option in options.keys() - set(cls.names()):
+            raise unknown("option of a beamformer", option, cls.names())
+        step = cls.from_values({**options, "beamformer": name}).resolve(setup)
+        for option, need in step.unused().items():
+            if option in options:
+                raise InputError(f"{option} has no effect: it needs {need}")
+        if (held := step.held(setup, length)) > MAX_VALUES:
+            longest = length * MAX_VALUES / held / setup.sample_rate
+            raise InputError(f"{name}'s limit is {longest:.0f} s of these channels: cut the recording up")
+        return step
 
     def resolve(self, setup: RecordingSetup) -> Self:
         if not self.beamformer:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from gpusep.dsp.stft import Stft
 from gpusep.options import RecordingSetup
 
+MAX_VALUES = 2**29  # that a method may hold of one recording
+
 
 @dataclass(frozen=True)
 class Footprint:

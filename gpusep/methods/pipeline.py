@@ -9,10 +9,9 @@ from gpusep.bss.wpe import dereverberate, wpe_stft
 from gpusep.errors import InputError, unknown
 from gpusep.methods.base import Method, Stage
 from gpusep.methods.beamforming import Beamforming
+from gpusep.methods.footprint import MAX_VALUES
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import Options, Range, RecordingSetup
-
-MAX_VALUES = 2**29  # see Footprint
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from gpusep.dsp.stft import Stft, Window, power_of_two
 from gpusep.methods.base import AnyMicMethod, Stage
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import DERIVED, Samples
-from gpusep.runtime.chunks import in_chunks
+from gpusep.runtime.chunks import HELD_AT_ONCE, in_chunks
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ class SpectralMethod(FramedMethod):
     """A method that needs nothing but the spectra, so that ``per_bin`` mixing can feed it."""
 
     takes_spectra = True
-    bytes_per_unit: ClassVar[int] = 8  # worked on at every iteration, for each channel
+    rewrites_units: ClassVar[bool] = (
+        False  # whether each iteration writes values for every time-frequency unit
+    )
 
     @abstractmethod
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
@@ -60,6 +62,11 @@ class SpectralMethod(FramedMethod):
 
     def separate_waveform(self, x: Tensor, stft: Stft, wanted: WantedOutputs) -> Separated:
         return self.separate(stft.forward(x), wanted)
+
+    def largest(self, stft: Stft, x: Tensor) -> int:
+        """The bytes of a mixture's outer products. If iterations only read them, they have the room alone."""
+        products = stft.bytes_of(x) * x.shape[1] // 2
+        return products if self.rewrites_units else products // HELD_AT_ONCE
 
     def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage:
         stft, wanted = self.stft(mixture.sample_rate), WantedOutputs(mixture.sample_rate, mics)
@@ -77,6 +84,6 @@ class SpectralMethod(FramedMethod):
         estimate, *details = in_chunks(
             of_chunk,
             mixture.waveform if mixture.spectra is None else mixture.spectra,
-            item_bytes=self.bytes_per_unit * mixture.waveform.shape[1] * stft.units(mixture.length),
+            largest=self.largest(stft, mixture.waveform),
         )
         return Stage(self.stage_names[0], estimate, mics, details=dict(zip(names, details, strict=True)))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated
 
+import torch
 from torch import Tensor
 
 from gpusep.dsp.elementwise import energy, nonzero
@@ -34,8 +35,10 @@ class Filters(Options):
 def decibels(wanted: Tensor, unwanted: Tensor) -> Tensor:
     """A ratio of energies, limited to ±100 dB; NaN where both are zero."""
     wanted, unwanted, least = wanted.clamp_min(0), unwanted.clamp_min(0), 10 ** (-2 * CEILING_DB / 10)
-    ratio = wanted.maximum(least * unwanted) / unwanted.maximum(least * wanted)  # with a finite gradient
-    return (10 * ratio.log10()).clamp(-CEILING_DB, CEILING_DB)
+    is_undefined = wanted + unwanted == 0
+    over, under = wanted.maximum(least * unwanted), unwanted.maximum(least * wanted)
+    ratio = (over + is_undefined) / (under + is_undefined)  # all with a finite gradient
+    return (10 * ratio.log10()).clamp(-CEILING_DB, CEILING_DB).masked_fill(is_undefined, torch.nan)
 
 
 class BssEval:
@@ -88,6 +91,7 @@ _ratio = partial(
     higher_is_better=True,
     options=Filters(),
     is_default=True,
+    is_differentiable=True,
     why_missing="the references are filtered copies of one another",
 )
 SDR = _ratio("sdr", "SDR", rank=0, compute=lambda match, taps: match.ratios(taps)["sdr"])

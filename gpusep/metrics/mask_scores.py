@@ -27,7 +27,7 @@ def ideally_masked(sources: Tensor, mixture: Tensor, stft: Stft) -> tuple[Tensor
         ideal = ideal_binary_mask(stft.forward(s))
         return stft.inverse(ideal * stft.forward(x), x.shape[-1]), ideal
 
-    return in_chunks(of_chunk, sources, mixture, item_bytes=_bytes(sources, stft))
+    return in_chunks(of_chunk, sources, mixture, largest=stft.bytes_of(sources))
 
 
 def snr(wanted: Tensor, heard: Tensor) -> Tensor:
@@ -41,11 +41,7 @@ def mask_errors(ideal: Tensor, mask: Tensor, mixture: Tensor, stft: Stft) -> tup
         X = stft.forward(x)
         return tuple(energy(stft.inverse(only * X, x.shape[-1])) for only in (ideal > mask, mask > ideal))
 
-    return in_chunks(of_chunk, ideal, mask, mixture, item_bytes=_bytes(mixture, stft))
-
-
-def _bytes(signals: Tensor, stft: Stft) -> int:
-    return 16 * signals.shape[1] * stft.units(signals.shape[-1])
+    return in_chunks(of_chunk, ideal, mask, mixture, largest=stft.bytes_of(mixture))
 
 
 def _snr_in(match: "Match") -> Tensor:

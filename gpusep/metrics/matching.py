@@ -21,11 +21,11 @@ def ratios_of_pairs(truth: Truth, outputs: Tensor, mics: Sequence[int], taps: in
 
 def order_by_sir(pairs: Ratios) -> Tensor:
     """BSS Eval's own: the largest total SIR."""
-    sir = pairs["sir"].nan_to_num(0)
+    sir = pairs["sir"].detach().nan_to_num(0)
     if sir.shape[-1] == sir.shape[-2]:
         return best_order(sir)
     # SIR is deaf to noise: by it, an output of noise with a trace of one talker would pass for that talker.
-    chosen = best_order(pairs["sdr"].nan_to_num(-2 * CEILING_DB)).sort(-1).values
+    chosen = best_order(pairs["sdr"].detach().nan_to_num(-2 * CEILING_DB)).sort(-1).values
     return chosen.gather(-1, best_order(sir.take_along_dim(chosen.unsqueeze(1), -1)))
 
 
@@ -39,7 +39,7 @@ def order_by_sir_where_in_doubt(truth: Truth, outputs: Tensor, mics: Sequence[in
     if outputs.shape[1] == 1 or is_clear.all():
         return order
     doubtful = Truth(truth.images[~is_clear], None, truth.sample_rate) if is_clear.any() else truth
-    order[~is_clear] = order_by_sir(ratios_of_pairs(doubtful, outputs[~is_clear], mics))
+    order[~is_clear] = order_by_sir(ratios_of_pairs(doubtful, outputs.detach()[~is_clear], mics))
     return order
 
 
@@ -50,11 +50,11 @@ def order_by_si_sdr(truth: Truth, outputs: Tensor, mics: Sequence[int]) -> Tenso
 
 
 def _shares(truth: Truth, outputs: Tensor, mics: Sequence[int]) -> Tensor:
-    return _by_mic(lambda mic, y: explained_shares(truth.images[:, :, mic], y), outputs, mics)
+    return _by_mic(lambda mic, y: explained_shares(truth.images[:, :, mic], y), outputs.detach(), mics)
 
 
 def _by_mic(score: Callable[[int, Tensor], Tensor], outputs: Tensor, mics: Sequence[int]) -> Tensor:
     """Each output is scored at the microphone where it is heard."""
     if len(set(mics)) == 1:
-        return score(mics[0], outputs.detach())
-    return torch.cat([score(mic, outputs[:, n, None].detach()) for n, mic in enumerate(mics)], -1)
+        return score(mics[0], outputs)
+    return torch.cat([score(mic, outputs[:, n, None]) for n, mic in enumerate(mics)], -1)

@@ -41,7 +41,7 @@ def musical_noise(reference: Tensor, estimate: Tensor, sample_rate: int) -> Tens
             scores.append(total / nonzero(weight.sum(-1)))
         return torch.stack(scores).amax(0).double()
 
-    return in_chunks(of_chunk, reference, estimate, item_bytes=32 * reference[0].numel())
+    return in_chunks(of_chunk, reference, estimate, largest=stft.bytes_of(reference))
 
 
 def _kurtosis(level: Tensor) -> Tensor:

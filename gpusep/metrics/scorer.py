@@ -69,7 +69,8 @@ class Match:
 
     def ratios(self, taps: int = TAPS) -> Ratios:
         if taps not in self._pairs:
-            self._pairs[taps] = ratios_of_pairs(self.truth, self.outputs, self.mics, taps)
+            with torch.set_grad_enabled(self.outputs.requires_grad):  # whichever metric asks first
+                self._pairs[taps] = ratios_of_pairs(self.truth, self.outputs, self.mics, taps)
         return {name: v.gather(-1, self.order[..., None])[..., 0] for name, v in self._pairs[taps].items()}
 
     @property

@@ -24,7 +24,7 @@ def si_sdr(reference: Tensor, estimate: Tensor) -> Tensor:
         target = torch.linalg.vecdot(s, y).square() / nonzero(wanted)
         return decibels(target, nonzero(total) - target).masked_fill((wanted == 0) | (total == 0), torch.nan)
 
-    return in_chunks(of_chunk, reference, estimate, item_bytes=24 * reference[0].numel())
+    return in_chunks(of_chunk, reference, estimate, largest=torch.double.itemsize * reference[0].numel())
 
 
 def _of_estimate(match: "Match") -> Tensor:

@@ -42,7 +42,7 @@ def intelligibility(reference: Tensor, estimate: Tensor, sample_rate: int, exten
         return (d.double() * whole).sum(-1) / whole.sum(-1)
 
     signals = reference.flatten(0, -2), estimate.flatten(0, -2)
-    scores = in_chunks(of_chunk, *signals, item_bytes=32 * reference.shape[-1])
+    scores = in_chunks(of_chunk, *signals)
     return scores.view(reference.shape[:-1])
 
 

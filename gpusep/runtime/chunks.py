@@ -1,4 +1,7 @@
-"""How much of a batch a CPU or a GPU is given at once."""
+"""How much of a batch a CPU or a GPU is given at once.
+
+There is one rule: as many items as let a few of the work's largest tensors fit the device's room.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,6 +10,7 @@ import torch
 from torch import Tensor
 
 CACHE_BYTES = 12 * 2**20
+HELD_AT_ONCE = 4  # tensors of the largest size, which a line reads and writes and the next one needs
 BYTES_AT_ONCE = 2**24  # of a caller's input, so that memory does not grow with the batch
 GPU_SHARE = 32  # a GPU works on this fraction of its memory where a CPU works on its cache
 
@@ -25,28 +29,42 @@ def room_on(device: torch.device) -> int:
 
 
 def in_chunks[Tensors: (Tensor, tuple[Tensor, ...])](
-    function: Callable[..., Tensors], *tensors: Tensor, item_bytes: int, room: int = CACHE_BYTES
+    function: Callable[..., Tensors], *tensors: Tensor, largest: int = 0
 ) -> Tensors:
-    """``function`` over the first axis, in parts that fit a CPU's cache or a share of a GPU's memory."""
-    count, device = len(tensors[0]), tensors[0].device
-    room = room * room_on(device) // CACHE_BYTES
-    chunks = math.ceil(count / max(1, room // item_bytes))
-    if chunks <= 1:
-        return function(*tensors)
-    wholes: list[Tensor] = []
-    for start in range(0, count, size := math.ceil(count / chunks)):
-        result = function(*(tensor[start : start + size] for tensor in tensors))
-        wholes = wholes or [_room_for(count, part) for part in parts_of(result)]
-        for whole, part in zip(wholes, parts_of(result), strict=True):
-            whole[start : start + size] = part
-    return wholes[0] if isinstance(result, Tensor) else tuple(wholes)
+    """``function`` over the first axis, in parts that fit a CPU's cache or a share of a GPU's memory.
+
+    ``largest`` is the bytes of the largest tensor that it makes of one item, if its inputs are smaller.
+    """
+    first = tensors[0]
+    size = room_on(first.device) // (HELD_AT_ONCE * max(largest or max(t[0].nbytes for t in tensors), 1))
+    return in_groups(function, *tensors, most=size)
 
 
 def in_parts[Tensors: (Tensor, tuple[Tensor, ...])](
     function: Callable[..., Tensors], *batches: Tensor
 ) -> Tensors:
     """The same for a whole call of the library, in parts that each have chunks of their own."""
-    return in_chunks(function, *batches, item_bytes=4 * batches[0][0].numel(), room=BYTES_AT_ONCE)
+    room = BYTES_AT_ONCE * room_on(batches[0].device) // CACHE_BYTES
+    return in_groups(function, *batches, most=room // (4 * batches[0][0].numel()))
+
+
+def in_groups[Tensors: (Tensor, tuple[Tensor, ...])](
+    function: Callable[..., Tensors], *tensors: Tensor, most: int
+) -> Tensors:
+    """In groups of up to ``most`` items, and at least one. A CPU's threads get equal shares of each."""
+    count, most = len(tensors[0]), max(1, most)
+    if count <= most:
+        return function(*tensors)
+    unit = min(most, torch.get_num_threads()) if tensors[0].is_cpu else 1
+    groups = math.ceil(count / (most - most % unit))
+    size = unit * math.ceil(count / groups / unit)
+    wholes: list[Tensor] = []
+    for start in range(0, count, size):
+        result = function(*(tensor[start : start + size] for tensor in tensors))
+        wholes = wholes or [_room_for(count, part) for part in parts_of(result)]
+        for whole, part in zip(wholes, parts_of(result), strict=True):
+            whole[start : start + size] = part
+    return wholes[0] if isinstance(result, Tensor) else tuple(wholes)
 
 
 def _room_for(count: int, part: Tensor) -> Tensor:

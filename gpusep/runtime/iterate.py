@@ -1,36 +1,52 @@
-"""Iterating a step. On a GPU it is recorded once and replayed, since launching its many small
-kernels from Python takes longer than running them.
+"""Iterating a step: as it stands, compiled for a long job on a CPU, or as a CUDA graph.
+
+On a GPU it is recorded once and replayed, since launching its many small kernels from Python takes longer
+than running them.
 """
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
 
-from gpusep.runtime.chunks import gpu_chunk_bytes, parts_of
+from gpusep.runtime.chunks import gpu_chunk_bytes
+from gpusep.runtime.compiling import compiled_result
 
 State = tuple[Tensor, ...]
 FEWEST_RECORDED = 4  # steps; recording costs about two
 
 
-def iterate[Tensors: (Tensor, State)](
-    step: Callable[[Tensors], Tensors], state: Tensors, times: int
-) -> Tensors:
-    """``state = step(state)``, ``times`` over.
+def iterate[S](step: Callable[..., S], state: S, *data: Any, times: int, frames: int | None = None) -> S:
+    """``state = step(state, *data)``, ``times`` over. Gradients flow through it.
 
     The step must keep the state's shapes, change no other tensor, and read nothing back to the host.
+
+    Args:
+        step: A top-level function.
+        state: A tensor, or tuples of them, named or not.
+        data: More of the same, and options.
+        times: How often.
+        frames: The length of the axis of time, for a step that may be compiled. Its tensors have the batch
+            first, and it uses on complex ones only what ``Planar`` has.
     """
-    device = parts_of(state)[0].device
-    if device.type == "cuda" and times >= FEWEST_RECORDED:
+    tensors = [leaf for leaf in tree_leaves((state, data)) if isinstance(leaf, Tensor)]
+    device = tensors[0].device
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return _repeated(step, state, data, times)
+    if device.type == "cpu" and frames and times:
+        if (result := compiled_result(step, state, data, times, frames)) is not None:
+            return result
+    elif device.type == "cuda" and times >= FEWEST_RECORDED:
         before = _bytes_allocated(device)
-        state, times = step(state), times - 1  # the first plans and compiles, which cannot be recorded
+        state, times = step(state, *data), times - 1  # the first plans and compiles, which cannot be recorded
         # Large steps keep the GPU busy as they are, and a recording would hold on to their memory.
         if _bytes_allocated(device) - before < gpu_chunk_bytes(device) // 2:
-            return _replayed(step, _copied(state), times)
+            return _replayed(step, _copied(state), data, times)
     with torch.inference_mode():  # a tenth quicker on small tensors
-        for _ in range(times):
-            state = step(state)
+        state = _repeated(step, state, data, times)
     return _copied(state)
 
 
@@ -51,7 +67,7 @@ def until_settled(
     place = torch.arange(len(data[0]), device=data[0].device)
     progress = (torch.zeros_like(place, dtype=torch.bool), *state)
     if place.device.type != "cpu":
-        return iterate(advance, progress, iterations)[1:]
+        return iterate(advance, progress, times=iterations)[1:]
 
     final = _copied(state)
     for left in reversed(range(iterations)):
@@ -66,14 +82,18 @@ def until_settled(
     return final
 
 
-def _replayed[Tensors: (Tensor, State)](
-    step: Callable[[Tensors], Tensors], state: Tensors, times: int
-) -> Tensors:
+def _repeated[S](step: Callable[..., S], state: S, data: tuple[Any, ...], times: int) -> S:
+    for _ in range(times):
+        state = step(state, *data)
+    return state
+
+
+def _replayed[S](step: Callable[..., S], state: S, data: tuple[Any, ...], times: int) -> S:
     def in_place() -> None:
-        for old, new in zip(parts_of(state), parts_of(step(state)), strict=True):
+        for old, new in zip(tree_leaves(state), tree_leaves(step(state, *data)), strict=True):
             old.copy_(new)
 
-    graph = _recorder.record(in_place, parts_of(state)[0].device)
+    graph = _recorder.record(in_place, tree_leaves(state)[0].device)
     for _ in range(times):
         graph.replay()
     return state
@@ -84,8 +104,8 @@ def _bytes_allocated(device: torch.device) -> int:
     return torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]["allocated"]
 
 
-def _copied[Tensors: (Tensor, State)](state: Tensors) -> Tensors:
-    return state.clone() if isinstance(state, Tensor) else tuple(part.clone() for part in state)
+def _copied[S](state: S) -> S:
+    return tree_map(torch.clone, state)
 
 
 class _Recorder(threading.local):

@@ -84,7 +84,7 @@ def test_best_order_matches_the_hungarian_method(size):
 def test_chunks_give_the_whole_in_the_same_memory_order():
     x = complex_noise(7, 3, 4)
     whole, sums = chunks.in_chunks(
-        lambda part: (part.mT * 2, part.sum(1)), x, item_bytes=chunks.CACHE_BYTES // 2
+        lambda part: (part.mT * 2, part.sum(1)), x, largest=chunks.CACHE_BYTES // 8
     )
     assert torch.equal(whole, x.mT * 2) and torch.equal(sums, x.sum(1))
     assert whole.mT.is_contiguous()

@@ -17,7 +17,6 @@ from gpusep.options import Spacing
 @dataclass(frozen=True, kw_only=True)
 class BinwiseIca(SpectralMethod):
     frame_seconds = 0.032
-    bytes_per_unit = 16
 
     spacing: Spacing | None = None
 

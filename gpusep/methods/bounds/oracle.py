@@ -34,7 +34,7 @@ class Oracle(MaskingMethod):
             of_chunk,
             mixture.waveform[:, :1],
             self.truth(mixture.references)[:, :, 0],
-            item_bytes=16 * mixture.sources * stft.units(mixture.length),
+            largest=mixture.sources * stft.bytes_of(mixture.waveform[:, 0]),
         )
         yield Stage("output", estimate, stft=stft, mask=mask)
 

@@ -10,6 +10,7 @@ from gpusep.methods.mixture_batch import MixtureBatch
 @dataclass(frozen=True, kw_only=True)
 class Unprocessed(Method):
     name = "unprocessed"
+    is_differentiable = True
     takes_spectra = True  # microphone 0 hears the same under either way of mixing
     min_channels = 1
     needs_a_channel_per_source = False

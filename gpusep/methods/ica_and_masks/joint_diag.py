@@ -8,6 +8,7 @@ Keeping the filters short ties the bins together, and so keeps the talkers in on
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 from typing import Annotated, Self
 
@@ -18,7 +19,7 @@ from gpusep.bss.delays import estimate_delays
 from gpusep.bss.scaling import fitted_mixing, rescaled
 from gpusep.dsp.elementwise import nonzero, power
 from gpusep.dsp.fft import irfft_
-from gpusep.dsp.linalg import diagonal, dot, identity, matvec, trace, transform
+from gpusep.dsp.linalg import diagonal, dot, identity, matvec, outer, plus_diagonal, trace, transform, vecmat
 from gpusep.dsp.outer import covariance
 from gpusep.dsp.steering import delay_matrix
 from gpusep.dsp.stft import Stft
@@ -60,7 +61,6 @@ class JointDiag(FramedMethod, Diagonalisation):
 
     def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage:
         x, stft, N = mixture.waveform, self.stft(mixture.sample_rate), mixture.sources
-        signal_bytes = 16 * x.shape[1] * stft.units(mixture.length)
 
         def statistics(x: Tensor) -> tuple[Tensor, ...]:
             delays = estimate_delays(x[:, :2], mixture.sample_rate, N)
@@ -76,37 +76,43 @@ class JointDiag(FramedMethod, Diagonalisation):
             X = stft.forward(x)
             return tuple(stft.inverse(transform(W, X), mixture.length) for W in matrices)
 
-        R, delays = in_chunks(statistics, x, item_bytes=signal_bytes)
-        matrices = in_chunks(learn, R, delays, item_bytes=4 * stft.nfft * (N**4 + 8 * N**2))
-        heard, unscaled = in_chunks(unmix, x, *matrices, item_bytes=signal_bytes)
+        R, delays = in_chunks(statistics, x, largest=stft.bytes_of(x))
+        matrices = in_chunks(learn, R, delays, largest=N**4 * R[0, 0, 0, 0].nbytes)  # the moments
+        heard, unscaled = in_chunks(unmix, x, *matrices, largest=stft.bytes_of(x))
         return Stage("ica", heard, mics, unscaled=unscaled)
 
     def diagonalise(self, R: Tensor, W: Tensor, lead: Tensor) -> Tensor:
         """Gradient descent on J from ``W``, for ``R`` ``(batch, block, M, M, freq)``."""
-        size, nfft = R.shape[-2], 2 * (R.shape[-1] - 1)
         R = R / nonzero(trace(R)).sqrt()  # so that loud blocks do not decide everything
         R = (R / nonzero(power(R).sum((1, 2, 3), keepdim=True)).sqrt()).flatten(2, 3)
-        # The gradient is quadratic in R, so the sum over blocks can be taken once and for all.
         moments = dot(R.unsqueeze(3), R.unsqueeze(2), dim=1) * 2
-        taps = torch.arange(nfft, device=R.device)
+        taps = torch.arange(nfft := 2 * (R.shape[-1] - 1), device=R.device)
         kept = ((taps + lead.ceil()[:, None, None, None]) % nfft < self.filter_length).to(lead.dtype) / nfft
+        return iterate(descent_step, W, moments, kept, self.step, self.penalty, times=self.iterations)
 
-        def descend(W: Tensor) -> Tensor:
-            rows, conjugates, G = W.unbind(1), W.conj_physical().unbind(1), torch.zeros_like(W)
-            for i, j in combinations(range(size), 2):
-                pair = (rows[i].unsqueeze(2) * conjugates[j].unsqueeze(1)).flatten(1, 2)
-                S = matvec(moments, pair).unflatten(1, (size, size))  # Σ_b E_ij(b) R_b
-                G[:, i].add_(dot(rows[j].unsqueeze(2), S, dim=1))
-                G[:, j].add_(matvec(S, conjugates[i]).conj_physical_())
-            # G is cubic in W, so a fixed step would diverge where W has grown.
-            mu = self.step / power(W).sum((1, 2), keepdim=True).clamp_min_(1)
-            stepped = torch.addcmul(W, G, mu, value=-1)
-            Gc = 2 * (diagonal(W) - 1)
-            mu_c = self.penalty * XI / (ZETA + power(Gc).sum(1, keepdim=True).sqrt())
-            diagonal(stepped).addcmul_(Gc, mu_c, value=-1)
-            return torch.fft.rfft(irfft_(stepped, norm="forward").mul_(kept))
 
-        return iterate(descend, W, self.iterations)
+def descent_step(W: Tensor, moments: Tensor, kept: Tensor, step: float, penalty: float) -> Tensor:
+    """One step down each term of J, and back to filters that have only the ``kept`` taps."""
+    G = crosstalk_gradient(W, moments)
+    mu = step / power(W).sum((1, 2), keepdim=True).clamp_min(1)  # G is cubic in W: a fixed step would diverge
+    Gc = 2 * (diagonal(W) - 1)
+    mu_c = penalty * XI / (ZETA + power(Gc).sum(1, keepdim=True).sqrt())
+    W = plus_diagonal(W - mu * G, -mu_c * Gc)
+    return torch.fft.rfft(kept * irfft_(W, norm="forward"))
+
+
+def crosstalk_gradient(W: Tensor, moments: Tensor) -> Tensor:
+    """``2 Σ_b E_b W R_b``, where ``E_b = off(W R_b Wᴴ)``.
+
+    It is quadratic in R, so the sum over blocks is taken once: ``moments`` is ``2 Σ_b R_b ⊗ R_b``.
+    """
+    rows, conjugates = W.unbind(1), W.conj_physical().unbind(1)
+    terms: list[list[Tensor]] = [[] for _ in rows]
+    for i, j in combinations(range(len(rows)), 2):
+        S = matvec(moments, outer(rows[i], conjugates[j]).flatten(1, 2)).view(W.shape)  # 2 Σ_b E_b[i, j] R_b
+        terms[i].append(vecmat(rows[j], S))
+        terms[j].append(matvec(S, conjugates[i]).conj_physical())  # E_b is Hermitian
+    return torch.stack([reduce(torch.add, of_row) for of_row in terms], 1) if len(rows) > 1 else 0 * W
 
 
 def block_covariances(X: Tensor, blocks: int) -> Tensor:

@@ -86,7 +86,6 @@ class Multistage(Method, Diagonalisation):
         channels, stft = mixture.waveform.shape[1], self.stft(mixture.sample_rate)
         mics = tuple(n % channels if self.mic is None else self.mic for n in range(mixture.sources))
         x, first = at_mics(mixture.waveform, mics), self._first()
-        item_bytes = 16 * mixture.sources * stft.units(mixture.length)
 
         def mask(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
             M = dominance_mask(stft.forward(y / peak(y)), self.tau)  # eqs. 5 to 8
@@ -113,10 +112,10 @@ class Multistage(Method, Diagonalisation):
         masked, M, l_pitch = mixture.reuse(
             "mask",
             (first, mics, stft, self.tau, self.l_low, self.l_high),
-            lambda: in_chunks(mask, x, y, item_bytes=item_bytes),
+            lambda: in_chunks(mask, x, y, largest=stft.bytes_of(y)),
         )
         yield Stage("mask", masked, mics, stft, M)
-        smoothed, gain = in_chunks(smooth, x, M, l_pitch, item_bytes=item_bytes)
+        smoothed, gain = in_chunks(smooth, x, M, l_pitch, largest=stft.bytes_of(y))
         yield Stage("smooth", smoothed, mics, stft, gain)
 
     def inner_methods(self) -> tuple[Method, ...]:

@@ -57,7 +57,7 @@ class Pedersen(MaskingMethod):
         estimate, mask, found = in_chunks(
             partial(self._separate, stft=stft, rate=mixture.sample_rate, outputs=mixture.sources),
             mixture.waveform[:, :2],
-            item_bytes=4 * stft.units(mixture.length),
+            largest=stft.units(mixture.length),  # a mask: spectra are made in chunks of their own
         )
         yield Stage("output", estimate, stft=stft, mask=mask, details={"sources_found": found})
 
@@ -103,7 +103,11 @@ class Pedersen(MaskingMethod):
             return masks, signals, band_condition(signals, rate) > self.tau_c
 
         masks, signals, is_single = in_chunks(
-            of_chunk, nodes.item, nodes.mask, nodes.signal, item_bytes=32 * nodes.mask[0].numel()
+            of_chunk,
+            nodes.item,
+            nodes.mask,
+            nodes.signal,
+            largest=torch.cfloat.itemsize * nodes.mask[0].numel(),
         )
         children = Nodes(nodes.item.repeat_interleave(2), masks.flatten(0, 1), signals.flatten(0, 1))
         return children, is_single.flatten()

@@ -16,7 +16,7 @@ from gpusep.runtime.iterate import iterate
 @dataclass(frozen=True, kw_only=True)
 class AuxIva(SpectralMethod):
     name = "auxiva"
-    bytes_per_unit = 5
+    is_differentiable = True
 
     contrast: Contrast = "laplace"
     iterations: Iterations = 30
@@ -30,11 +30,12 @@ class AuxIva(SpectralMethod):
 
 def auxiva(Z: Tensor, W: Tensor, contrast: Contrast, iterations: int, update: Update = "ip") -> Tensor:
     products = FrameProducts.of(Z)
+    return iterate(auxiva_step, W, products, contrast, update, times=iterations, frames=products.frames)
 
-    def step(W: Tensor) -> Tensor:
-        weight = frame_weight(products.power(W), contrast, bins=W.shape[-1])
-        if contrast == "gauss":  # it leaves the scale free, and a silent output's would overflow
-            weight = weight * weight.reciprocal().mean(-1, keepdim=True)
-        return updated(W, products.covariance(weight), update)
 
-    return iterate(step, W, iterations)
+def auxiva_step(W: Tensor, products: FrameProducts, contrast: Contrast, update: Update) -> Tensor:
+    weight = frame_weight(products.power(W), contrast, bins=W.shape[-1])
+    if contrast == "gauss":  # it leaves the scale free, and a silent output's would overflow
+        weight = weight * weight.reciprocal().mean(-1, keepdim=True)
+    V = products.covariance(weight)
+    return updated(W, V, update)

@@ -12,13 +12,14 @@ from gpusep.dsp.elementwise import power
 from gpusep.dsp.outer import BinProducts
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import Iterations, Range
-from gpusep.runtime.iterate import State, iterate
+from gpusep.runtime.iterate import iterate
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ilrma(SpectralMethod):
     name = "ilrma"
-    bytes_per_unit = 24
+    is_differentiable = True
+    rewrites_units = True
 
     bases: Annotated[int, Range(1, 256)] = 2
     iterations: Iterations = 50
@@ -33,15 +34,21 @@ class Ilrma(SpectralMethod):
 def ilrma(
     products: BinProducts, W: Tensor, model: Nmf, iterations: int, update: Update, C: Tensor | None = None
 ) -> tuple[Tensor, Nmf]:
-    def step(state: State) -> State:
-        W, bases, activations = state
-        # On whitened input an output's mean power is its row's: keep that at 1, and the floor with it.
-        level = power(W).sum(2, keepdim=True).clamp_min_(1e-20)
-        W, model = W * level.rsqrt(), Nmf(bases / level.mT, activations)
-        P = products.power(W).contiguous()
-        for refitted in (Nmf.with_bases, Nmf.with_activations):
-            model = refitted(model, *gradient_parts(P, model.power()))
-        return updated(W, products.covariance(unit_weight(model.power())), update, C), *model
+    return iterate(ilrma_step, (W, model), products, update, C, times=iterations, frames=products.frames)
 
-    W, *factors = iterate(step, (W, *model), iterations)
-    return W, Nmf(*factors)
+
+def ilrma_step(
+    state: tuple[Tensor, Nmf], products: BinProducts, update: Update, C: Tensor | None
+) -> tuple[Tensor, Nmf]:
+    W, model = _rescaled(*state)
+    P = products.power(W).contiguous()
+    model = model.with_bases(*gradient_parts(P, model.power()))
+    model = model.with_activations(*gradient_parts(P, model.power()))
+    V = products.covariance(unit_weight(model.power()))
+    return updated(W, V, update, C), model
+
+
+def _rescaled(W: Tensor, model: Nmf) -> tuple[Tensor, Nmf]:
+    """On whitened input an output's mean power is its row's. That stays at 1, and the floor with it."""
+    level = power(W).sum(2, keepdim=True).clamp_min(1e-20)
+    return W * level.rsqrt(), model._replace(bases=model.bases / level.mT)

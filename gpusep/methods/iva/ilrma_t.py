@@ -21,6 +21,7 @@ from gpusep.methods.spectral import Separated, WantedOutputs
 class IlrmaT(SpareMicrophones, Prediction, Ilrma):
     name = "ilrma_t"
     version = 2
+    is_differentiable = False
     footprint = Footprint(copies=2)
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:

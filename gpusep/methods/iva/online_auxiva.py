@@ -5,7 +5,7 @@ depend on no later frame: the level, the PCA of spare microphones and the projec
 """
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ from gpusep.dsp.stft import Stft
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import Range, RecordingSetup
-from gpusep.runtime.iterate import State, iterate
+from gpusep.runtime.iterate import iterate
 
 PRIOR = 0.003  # the covariances start white, at this share of the level
 
@@ -35,13 +35,16 @@ class SpectraAlone(Footprint):
 @dataclass(frozen=True, kw_only=True)
 class OnlineAuxIva(SpectralMethod):
     name = "online_auxiva"
-    bytes_per_unit = 1  # a step works on one frame, so many mixtures fit the cache
     footprint = SpectraAlone()
 
     contrast: Contrast = "gauss"
     forgetting: Annotated[float, Range(0.5, 0.9999)] = 0.95  # what each frame leaves of the past
     iterations: Annotated[int, Range(1, 100)] = 2  # for each frame
     update: Update = "ip"
+
+    def largest(self, stft: Stft, x: Tensor) -> int:
+        """A step works on the covariances of one frame, so many mixtures share it."""
+        return max(torch.cfloat.itemsize * x.shape[1] ** 2 * stft.nfft, stft.bytes_of(x) // 32)
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         (batch, M, bins, frames), N = X.shape, wanted.sources
@@ -51,33 +54,50 @@ class OnlineAuxIva(SpectralMethod):
         gains = gain_so_far(level, is_heard)
         rates = (1 - self.forgetting) * is_heard[..., None]  # digital silence makes it forget nothing
 
-        def step(state: State) -> State:
-            t, E, C, W, V_before, Y = state
-            x, gain, rate = (values.index_select(0, t)[0] for values in (by_frame, gains, rates))
-            z = x * gain
-            C = _blended(C, rate, rate, _outer(z))
-            if N < M:
-                E = tracked_subspace(E, C)
-                z = matvec(E, z)
-            outer, rate = _outer(z).unsqueeze(1), rate.unsqueeze(1)
-            # An output that finds no talker still counts a little of the most that its row could pass.
-            floor = FLOOR * power(W).sum(2) @ power(z).mean(1).unsqueeze(-1)
-            for _ in range(self.iterations):
-                weight = frame_weight(power(matvec(W, z)).sum(-1, keepdim=True) + floor, self.contrast, bins)
-                V = _blended(V_before, rate, rate * weight[..., None, None], outer)
-                W = updated(W, V, self.update)
-            if self.contrast == "gauss":  # it leaves the scale free, which would drift out of range
-                size = trace(V).mean(-1, keepdim=True)
-                W, V = W * size[:, :, 0].sqrt(), V * size.reciprocal()
-            whole = matmul(W, E) if N < M else W
-            y = matvec(rescaled(whole, fitted_mixing(whole, C), wanted.mics), x)
-            return t + 1, E, C, W, V, Y.index_copy_(2, t, y.unsqueeze(2))
-
         eye = identity(M, X).repeat(batch, 1, 1, bins)
         E, W = eye[:, :N], eye[:, :N, :N]  # the first microphones
         t, Y = torch.zeros(1, dtype=torch.long, device=X.device), X.new_zeros(batch, N, frames, bins)
-        *_, Y = iterate(step, (t, E, PRIOR * eye, W, PRIOR * torch.stack([W] * N, 1), Y), frames)
-        return Separated(Y.mT)
+        start = Tracked(t, E, PRIOR * eye, W, PRIOR * torch.stack([W] * N, 1), Y)
+        return Separated(
+            iterate(frame_step, start, (by_frame, gains, rates), self, wanted.mics, times=frames).Y.mT
+        )
+
+
+class Tracked(NamedTuple):
+    t: Tensor  # the next frame
+    E: Tensor  # the principal subspace
+    C: Tensor  # the covariance
+    W: Tensor
+    V: Tensor  # each output's weighted covariance
+    Y: Tensor  # the outputs so far, filled in place: a copy for each frame would take quadratic time
+
+
+def frame_step(
+    past: Tracked, by_frame: tuple[Tensor, ...], options: OnlineAuxIva, mics: tuple[int, ...]
+) -> Tracked:
+    """``by_frame`` holds each frame's spectra, gain and rate of forgetting."""
+    t, E, C, W, V, Y = past
+    x, gain, rate = (values.index_select(0, t)[0] for values in by_frame)
+    has_spares, z = len(mics) < x.shape[1], x * gain
+    C = _blended(C, rate, rate, _outer(z))
+    if has_spares:
+        E = tracked_subspace(E, C)
+        z = matvec(E, z)
+    outer, rate = _outer(z).unsqueeze(1), rate.unsqueeze(1)
+    # An output that finds no talker still counts a little of the most that its row could pass.
+    floor = FLOOR * power(W).sum(2) @ power(z).mean(1).unsqueeze(-1)
+    for _ in range(options.iterations):
+        weight = frame_weight(
+            power(matvec(W, z)).sum(-1, keepdim=True) + floor, options.contrast, x.shape[-1]
+        )
+        V = _blended(past.V, rate, rate * weight[..., None, None], outer)
+        W = updated(W, V, options.update)
+    if options.contrast == "gauss":  # it leaves the scale free, which would drift out of range
+        size = trace(V).mean(-1, keepdim=True)
+        W, V = W * size[:, :, 0].sqrt(), V * size.reciprocal()
+    whole = matmul(W, E) if has_spares else W
+    y = matvec(rescaled(whole, fitted_mixing(whole, C), mics), x)
+    return Tracked(t + 1, E, C, W, V, Y.index_copy_(2, t, y.unsqueeze(2)))
 
 
 def _outer(z: Tensor) -> Tensor:

@@ -21,7 +21,6 @@ from gpusep.options import Iterations
 class OverIva(SpareMicrophones, SpectralMethod):
     name = "overiva"
     version = 2
-    bytes_per_unit = 8
 
     contrast: Contrast = "gauss"
     iterations: Iterations = 30

@@ -21,7 +21,7 @@ from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import MAX_SOURCES, Range, RecordingSetup
 from gpusep.runtime.chunks import in_chunks
 
-BYTES_PER_SAMPLE = 2**10  # a generous share for each, since a network holds hundreds of features of it
+FEATURES = 64  # for each sample, in the largest layer of a typical network
 
 
 @dataclass(frozen=True)
@@ -108,4 +108,4 @@ def _at_the_microphone(network: Network, x: Tensor) -> Tensor:
         y = network.separate(pad(x / peak(x, (-2, -1)), (0, short)))[..., : x.shape[-1]]
         return y * (torch.linalg.vecdot(y, x[:, :1]) / nonzero(energy(y))).to(y).unsqueeze(-1)
 
-    return in_chunks(of_chunk, x, item_bytes=BYTES_PER_SAMPLE * x[0].numel())
+    return in_chunks(of_chunk, x, largest=FEATURES * x[0].nbytes)

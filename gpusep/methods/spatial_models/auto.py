@@ -13,7 +13,7 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from gpusep.bss.clustering import Directions, aligned, in_each_band, in_each_bin, masks_from_delays
+from gpusep.bss.clustering import Directions, InEachBand, aligned, in_each_bin, masks_from_delays
 from gpusep.bss.crosstalk import as_heard, completed, without_crosstalk
 from gpusep.bss.delays import estimate_delays
 from gpusep.bss.full_rank import FullRank
@@ -103,7 +103,7 @@ class Steps:
         )
         directions, bands = Directions.of(X, talkers), max(1, round(self.sample_rate / 2 / BAND_HZ))
         masks = directions.clustered(masks, in_each_bin, iterations=10)
-        masks = directions.clustered(aligned(masks), in_each_band(X.shape[2], bands, like=x), iterations=12)
+        masks = directions.clustered(aligned(masks), InEachBand.of(X.shape[2], bands, like=x), iterations=12)
         return stft.inverse(masks * at_mics(X, self.mics), x.shape[-1])
 
     def unmixed(self, x: Tensor, guide: Tensor, size: int) -> Tensor:
@@ -144,7 +144,9 @@ class Steps:
 
 
 def _in_chunks(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return in_chunks(function, x, item_bytes=64 * x[0].numel())
+    return in_chunks(
+        function, x, largest=_frames(1024, 2).bytes_of(x)
+    )  # any length of frame gives as many units
 
 
 def _frames(size: int, overlap: int = 4) -> Stft:

@@ -16,7 +16,7 @@ class Cacgmm(SpectralMethod):
     name = "cacgmm"
     version = 3
     needs_a_channel_per_source = False
-    bytes_per_unit = 24
+    rewrites_units = True
 
     iterations: Iterations = 30
     noise_class: bool = True

@@ -23,7 +23,7 @@ from gpusep.errors import InputError
 from gpusep.methods.iva.start import iva_start
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import DERIVED, MAX_CHANNELS, Iterations, Range, RecordingSetup
-from gpusep.runtime.iterate import State, iterate
+from gpusep.runtime.iterate import iterate
 
 LEAK = 0.01  # the starting weight of a source in the components that are not its own
 COMPONENTS_PER_TALKER = 3  # in noise, more lose as much as they gain
@@ -50,7 +50,7 @@ class FastMnmf(SpectralMethod):
     name = "fastmnmf"
     version = 2
     needs_a_channel_per_source = False
-    bytes_per_unit = 32
+    rewrites_units = True
 
     bases: Annotated[int, Range(1, 256)] = 8
     iterations: Iterations = 50
@@ -129,31 +129,39 @@ def circular_weights(components: int, talkers: int, device: torch.device) -> Ten
 
 def fastmnmf(products: BinProducts, model: Model, iterations: int, update: Update) -> Model:
     # Digital silence says nothing of the noise, and would drive it to zero.
-    heard = (products.power(model.Q).sum((1, 2)) > 0).to(model.g.dtype).unsqueeze(-1)
-    over_heard = nonzero(heard.mean(1)).reciprocal()[..., None, None, None]  # corrects a mean over all frames
+    heard = (products.power(model.Q).sum((1, 2)) > 0).to(model.g.dtype).unsqueeze(1)
+    return iterate(fastmnmf_step, model, products, heard, update, times=iterations, frames=products.frames)
 
-    def step(state: State) -> State:
-        Q, g, bases, activations, noise = state
-        # Q, g and the bases can trade their scales. Keep the components' mean power at 1.
-        level = power(Q).sum(2, keepdim=True).mean(1, keepdim=True).clamp_min_(1e-20)
-        total = g.sum(1, keepdim=True)
-        Q, g, noise = Q * level.rsqrt(), g / total, noise / level.mT
-        spectra = Nmf(bases * (total.mT[..., None] / level.mT), activations)
 
-        P = products.power(Q).contiguous()
-        for refitted in (Nmf.with_bases, Nmf.with_activations):
-            parts = gradient_parts(P, _mixed(g, spectra.power()), noise)
-            spectra = refitted(spectra, *(_mixed(g.mT, part) for part in parts))
-        source_power = spectra.power()
-        parts = gradient_parts(P, _mixed(g, source_power), noise)
-        g = multiplied(g, *(part.flatten(2) @ source_power.flatten(2).mT for part in parts))
-        over, under = ((part.flatten(1, 2) @ heard).view_as(noise) for part in parts)
-        noise = multiplied(noise, over, under) * (noise > 0)
-        V = products.covariance(unit_weight(_mixed(g, source_power), noise)) * over_heard
-        return updated(Q, V, update), g, *spectra, noise
+def fastmnmf_step(model: Model, products: BinProducts, heard: Tensor, update: Update) -> Model:
+    """``heard`` ``(batch, 1, frame)`` is 1 for the frames that count."""
+    Q, g, spectra, noise = _rescaled(model)
+    P = products.power(Q).contiguous()
 
-    Q, g, *factors, noise = iterate(step, (model.Q, model.g, *model.spectra, model.noise), iterations)
-    return Model(Q, g, Nmf(*factors), noise)
+    def by_variance(g: Tensor, source_power: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient_parts(P, _mixed(g, source_power), noise)
+
+    over, under = by_variance(g, spectra.power())
+    spectra = spectra.with_bases(_mixed(g.mT, over), _mixed(g.mT, under))
+    over, under = by_variance(g, spectra.power())
+    spectra = spectra.with_activations(_mixed(g.mT, over), _mixed(g.mT, under))
+    source_power = spectra.power()
+    over, under = by_variance(g, source_power)
+    g = multiplied(g, *(torch.einsum("bmft,bnft->bmn", part, source_power) for part in (over, under)))
+    over, under = (torch.einsum("bmft,bot->bmfo", part, heard) for part in (over, under))
+    noise = multiplied(noise, over, under) * (noise > 0)
+    V = products.covariance(unit_weight(_mixed(g, source_power), noise))
+    V = V * nonzero(heard.mean(-1)).reciprocal()[..., None, None, None]  # the mean over those that count
+    return Model(updated(Q, V, update), g, spectra, noise)
+
+
+def _rescaled(model: Model) -> Model:
+    """Q, g and the bases can trade their scales. The components' mean power stays at 1."""
+    Q, g, (bases, activations), noise = model
+    level = power(Q).sum(2, keepdim=True).mean(1, keepdim=True).clamp_min(1e-20)
+    total = g.sum(1, keepdim=True)
+    spectra = Nmf(bases * (total.mT[..., None] / level.mT), activations)
+    return Model(Q * level.rsqrt(), g / total, spectra, noise / level.mT)
 
 
 def wiener_filter(white: Whitened, model: Model, mics: tuple[int, ...]) -> Tensor:
@@ -166,4 +174,4 @@ def wiener_filter(white: Whitened, model: Model, mics: tuple[int, ...]) -> Tenso
 
 
 def _mixed(weights: Tensor, spectra: Tensor) -> Tensor:
-    return (weights @ spectra.flatten(2)).unflatten(2, spectra.shape[2:])
+    return torch.einsum("bmn,bnft->bmft", weights, spectra)

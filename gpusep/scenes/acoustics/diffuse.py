@@ -32,7 +32,7 @@ def diffuse(signals: Tensor, positions: Sequence[np.ndarray], sample_rate: int) 
             return stft.inverse(((root * (1 + 0j)) @ _decorrelating(X) @ X).transpose(1, 2), x.shape[-1])
 
         field[items] = in_chunks(
-            mix, signals[items], signals.new_tensor(roots), item_bytes=32 * signals[0].numel()
+            mix, signals[items], signals.new_tensor(roots), largest=stft.bytes_of(signals)
         )
     return field
 

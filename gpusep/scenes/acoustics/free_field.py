@@ -109,8 +109,8 @@ class FreeField(Assembly, Space):
             H = _transfer(gains, delays, nfft, sample_rate)
             return irfft_(torch.fft.rfft(s, nfft).unsqueeze(-2) * H)[..., :length]
 
-        item_bytes = 16 * layouts[0].gains.size * nfft
-        images = in_chunks(delayed, speech, *_paths(layouts, speech.device), item_bytes=item_bytes)
+        transfer_bytes = torch.cfloat.itemsize * layouts[0].gains.size * (nfft // 2 + 1)
+        images = in_chunks(delayed, speech, *_paths(layouts, speech.device), largest=transfer_bytes)
         images = self.array.front_end(images, [one.mic_positions for one in layouts], sample_rate)  # type: ignore[misc]
         return Heard(images, images, [{"rt60_measured": np.nan}] * len(layouts))
 

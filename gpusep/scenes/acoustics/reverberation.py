@@ -91,7 +91,7 @@ def measure_t30(responses: Tensor, sample_rate: int) -> Tensor:
 def mean_t30(responses: Tensor, sample_rate: int) -> np.ndarray:
     """For each room, over its paths."""
     paths = responses.flatten(0, 2)
-    t30 = in_chunks(partial(measure_t30, sample_rate=sample_rate), paths, item_bytes=32 * paths.shape[-1])
+    t30 = in_chunks(partial(measure_t30, sample_rate=sample_rate), paths)
     return t30.view(len(responses), -1).mean(1).cpu().numpy().astype(float)
 
 

@@ -108,8 +108,8 @@ def convolved(signals: Tensor, responses: Tensor) -> Tensor:
         ]
 
     paths = responses[..., :taps].expand(len(signals), -1, -1, -1).flatten(0, 1)
-    item_bytes = 16 * responses.shape[2] * blocks * nfft
-    return in_chunks(overlap_save, signals.flatten(0, 1), paths, item_bytes=item_bytes).unflatten(
+    blocks_bytes = signals.itemsize * responses.shape[2] * blocks * nfft
+    return in_chunks(overlap_save, signals.flatten(0, 1), paths, largest=blocks_bytes).unflatten(
         0, signals.shape[:2]
     )
 
