@@ -52,7 +52,7 @@ def align(activity: Tensor, cosines: Tensor | None = None) -> Tensor:
         fit = (centroids @ envelopes.flatten(1, 2).mT).unflatten(-1, order.shape[1:]).transpose(1, 2)
         order = best_order(fit + nearness)
     for _ in range(ROUNDS // 2):
-        near = normalize(_neighbourhood(_choice(order).mT @ envelopes), dim=-1)
+        near = normalize(_neighbourhood(_taken(envelopes, order)), dim=-1)
         order = best_order(near @ envelopes.mT + fit + nearness)
     return order
 
@@ -75,7 +75,7 @@ def align_bands(activity: Tensor) -> Tensor:
     runs = torch.arange(len(first), device=device)
     order = torch.arange(size, device=device).repeat(batch, count, 1)
     for _ in range(ROUNDS):
-        ordered = (_choice(order).mT @ bands).flatten(1, 2)
+        ordered = _taken(bands, order).flatten(1, 2)
         fit = (ordered @ ordered.mT).view(batch, count, size, count, size).permute(0, 1, 3, 4, 2) * say
         below = pad(fit.cumsum(1).cumsum(2), (0, 0, 0, 0, 1, 0, 1, 0))
         of_run = below[:, last] - below[:, first]
@@ -91,7 +91,7 @@ def align_bands(activity: Tensor) -> Tensor:
 
 def in_order(values: Tensor, order: Tensor) -> Tensor:
     """``values`` ``(batch, output, freq, last)``, with each bin's outputs put in its order."""
-    return values.gather(1, order.mT.unsqueeze(-1).expand_as(values))
+    return _taken(values.transpose(1, 2), order).transpose(1, 2)
 
 
 def rows_in_order(W: Tensor, order: Tensor) -> Tensor:
@@ -102,6 +102,12 @@ def _envelopes(activity: Tensor) -> Tensor:
     """``(batch, freq, output, frame)``, such that products of two are correlations."""
     centred = (activity - activity.mean(-1, keepdim=True)).transpose(1, 2).contiguous()
     return normalize(centred, dim=-1, eps=1e-3)
+
+
+def _taken(rows: Tensor, order: Tensor) -> Tensor:
+    """``rows`` ``(batch, freq, output, last)`` in that order. Whole rows are copied faster than gathered."""
+    first = torch.arange(0, order.numel(), order.shape[-1], device=order.device).view(*order.shape[:2], 1)
+    return rows.flatten(0, 2).index_select(0, (first + order).flatten()).view(rows.shape)
 
 
 def _choice(order: Tensor) -> Tensor:
@@ -117,7 +123,7 @@ def _by_joining_bands(envelopes: Tensor) -> Tensor:
         pairs = bands.shape[1] // 2
         lower, upper = bands[:, : 2 * pairs : 2], bands[:, 1::2]
         match = best_order(lower @ upper.mT)
-        bands = torch.cat([lower + _choice(match).mT @ upper, bands[:, 2 * pairs :]], 1)
+        bands = torch.cat([lower + _taken(upper, match), bands[:, 2 * pairs :]], 1)
         band = torch.arange(bins, device=envelopes.device) // width
         matched = order.gather(-1, match[:, (band // 2).clamp_max(pairs - 1)])
         order, width = torch.where(band[:, None] % 2 == 1, matched, order), 2 * width

@@ -37,6 +37,10 @@ class Nmf(NamedTuple):
     def power(self) -> Tensor:
         return torch.einsum("bnfk,bnkt->bnft", self.bases, self.activations)
 
+    def weight(self) -> Tensor:
+        """The reciprocal of each unit's power."""
+        return self.power().add_(FLOOR).reciprocal_()
+
     def with_bases(self, over: Tensor, under: Tensor) -> Self:
         """The multiplicative update, from the negative and positive parts of the gradient."""
         over, under = (torch.einsum("bnkt,bnft->bnfk", self.activations, part) for part in (over, under))
@@ -47,14 +51,8 @@ class Nmf(NamedTuple):
         return self._replace(activations=multiplied(self.activations, over, under))
 
 
-def unit_weight(variance: Tensor, noise: Tensor | float = 0) -> Tensor:
-    """``1 / (variance + noise)`` of each unit."""
-    return (variance + (noise + FLOOR)).reciprocal_()
-
-
-def gradient_parts(power: Tensor, variance: Tensor, noise: Tensor | float = 0) -> tuple[Tensor, Tensor]:
-    """The negative and positive parts of the Itakura-Saito divergence's gradient by ``variance``."""
-    weight = unit_weight(variance, noise)
+def gradient_parts(power: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The negative and positive parts of the Itakura-Saito divergence's gradient by ``1 / weight``."""
     return (power * weight).mul_(weight), weight
 
 

@@ -62,7 +62,14 @@ class Regression:
         """The ``wanted`` targets, less their fit."""
         predictors, rest = self.rows.tensor_split([self.predictors], 1)
         targets = rest[:, : self.targets][:, wanted]
-        return torch.baddbmm(targets, self.filters(weight, loading, wanted), predictors, alpha=-1)
+        return targets - _thin_product(self.filters(weight, loading, wanted), predictors)
+
+
+def _thin_product(A: Tensor, B: Tensor) -> Tensor:
+    """``A @ B`` for a complex ``A`` of few rows, as a real product, which BLAS does faster."""
+    both = torch.cat([A.real, A.imag], -2) @ torch.view_as_real(B).flatten(-2)
+    of_real, of_imag = torch.view_as_complex(both.unflatten(-1, (-1, 2))).chunk(2, -2)
+    return torch.add(of_real, of_imag, alpha=1j)
 
 
 def in_bins(function: Callable[..., Tensor], *spectra: Tensor, rows: int) -> Tensor:

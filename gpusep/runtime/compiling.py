@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # Fusing spares the tensors that a step writes between its lines. Sparing so many bytes of them repays, on
 # one thread, the compiling of one line.
-BYTES_FOR_A_LINE = 10**9
+BYTES_FOR_A_LINE = 6 * 10**8
 START_UP_LINES = 60  # importing the compiler takes as long
 FEWEST_BYTES = 2**32  # read by a job that could repay it; a shorter one is not even looked at
 _items_to_come = ContextVar("the items that the job has yet to work on", default=0)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from torch import Tensor
 
-from gpusep.bss.source_models import Nmf, gradient_parts, unit_weight
+from gpusep.bss.source_models import Nmf, gradient_parts
 from gpusep.bss.updates import Update, updated
 from gpusep.bss.whitening import Whitened
 from gpusep.dsp.elementwise import power
@@ -42,9 +42,9 @@ def ilrma_step(
 ) -> tuple[Tensor, Nmf]:
     W, model = _rescaled(*state)
     P = products.power(W).contiguous()
-    model = model.with_bases(*gradient_parts(P, model.power()))
-    model = model.with_activations(*gradient_parts(P, model.power()))
-    V = products.covariance(unit_weight(model.power()))
+    model = model.with_bases(*gradient_parts(P, model.weight()))
+    model = model.with_activations(*gradient_parts(P, model.weight()))
+    V = products.covariance(model.weight())
     return updated(W, V, update, C), model
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from gpusep.bss.source_models import Nmf, unit_weight
+from gpusep.bss.source_models import Nmf
 from gpusep.dsp.outer import BinProducts, covariance
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.iva.ilrma import Ilrma, ilrma
@@ -31,5 +31,5 @@ class IlrmaT(SpareMicrophones, Prediction, Ilrma):
         for iterations in self.turns(self.iterations):
             C = covariance(dry)
             W, model = ilrma(BinProducts.of(dry), W, model, iterations, self.update, C)
-            dry = self.dereverberated(white.Z, W, unit_weight(model.power()), C)
+            dry = self.dereverberated(white.Z, W, model.weight(), C)
         return Separated(replace(white, Z=dry).outputs(W, wanted.mics, covariance(dry)))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gpusep.bss.noise import quiet_power
 from gpusep.bss.scaling import at_mics
-from gpusep.bss.source_models import FLOOR, Nmf, gradient_parts, multiplied, unit_weight
+from gpusep.bss.source_models import FLOOR, Nmf, gradient_parts, multiplied
 from gpusep.bss.updates import Update, updated
 from gpusep.bss.whitening import Whitened
 from gpusep.dsp.elementwise import nonzero, power
@@ -42,7 +42,7 @@ class Model(NamedTuple):
 
     def weight(self) -> Tensor:
         """The reciprocal of each variance."""
-        return unit_weight(_mixed(self.g, self.spectra.power()), self.noise)
+        return _weight(self.g, self.spectra.power(), self.noise)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,20 +137,18 @@ def fastmnmf_step(model: Model, products: BinProducts, heard: Tensor, update: Up
     """``heard`` ``(batch, 1, frame)`` is 1 for the frames that count."""
     Q, g, spectra, noise = _rescaled(model)
     P = products.power(Q).contiguous()
-
-    def by_variance(g: Tensor, source_power: Tensor) -> tuple[Tensor, Tensor]:
-        return gradient_parts(P, _mixed(g, source_power), noise)
-
-    over, under = by_variance(g, spectra.power())
+    over, under = gradient_parts(P, _weight(g, spectra.power(), noise))
     spectra = spectra.with_bases(_mixed(g.mT, over), _mixed(g.mT, under))
-    over, under = by_variance(g, spectra.power())
+
+    over, under = gradient_parts(P, _weight(g, spectra.power(), noise))
     spectra = spectra.with_activations(_mixed(g.mT, over), _mixed(g.mT, under))
+
     source_power = spectra.power()
-    over, under = by_variance(g, source_power)
-    g = multiplied(g, *(torch.einsum("bmft,bnft->bmn", part, source_power) for part in (over, under)))
-    over, under = (torch.einsum("bmft,bot->bmfo", part, heard) for part in (over, under))
-    noise = multiplied(noise, over, under) * (noise > 0)
-    V = products.covariance(unit_weight(_mixed(g, source_power), noise))
+    parts = gradient_parts(P, _weight(g, source_power, noise))
+    g = multiplied(g, *(torch.einsum("bmft,bnft->bmn", part, source_power) for part in parts))
+    noise = multiplied(noise, *(torch.einsum("bmft,bot->bmfo", part, heard) for part in parts)) * (noise > 0)
+
+    V = products.covariance(_weight(g, source_power, noise))
     V = V * nonzero(heard.mean(-1)).reciprocal()[..., None, None, None]  # the mean over those that count
     return Model(updated(Q, V, update), g, spectra, noise)
 
@@ -171,6 +169,11 @@ def wiener_filter(white: Whitened, model: Model, mics: tuple[int, ...]) -> Tenso
     components = transform(Q, white.Z) * _mixed(g, source_power).add_(noise).reciprocal_()
     back = at_mics(white.mixing(inverse(Q)), mics) * g.mT[..., None]
     return transform(back, components) * source_power
+
+
+def _weight(g: Tensor, source_power: Tensor, noise: Tensor) -> Tensor:
+    """``1 / (g λ + noise)``."""
+    return _mixed(g, source_power).add_(noise + FLOOR).reciprocal_()
 
 
 def _mixed(weights: Tensor, spectra: Tensor) -> Tensor:
