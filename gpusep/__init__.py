@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from gpusep.store.table import load_results as load_results
     from gpusep.testing import check_method as check_method
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "separate": "api",

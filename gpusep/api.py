@@ -15,7 +15,8 @@ from gpusep.errors import InputError
 from gpusep.io.arrays import Signal, as_tensor, like
 from gpusep.methods.base import Method, Stage
 from gpusep.methods.beamforming import Beamforming
-from gpusep.methods.iva.learnt import SourceModel, with_source_model
+from gpusep.methods.iva.auxiva import AuxIva
+from gpusep.methods.iva.learnt import with_source_model
 from gpusep.methods.long_recordings import SHORTEST_PIECE_SECONDS
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.pipeline import Pipeline
@@ -58,7 +59,6 @@ def separate(
     mic_positions: Any = None,
     progress: Callable[[float], object] = float,
     return_mics: bool = False,
-    source_model: SourceModel | None = None,
     **options: Any,
 ) -> Any:
     """Separate recordings into their talkers.
@@ -83,9 +83,8 @@ def separate(
         progress: Called with the fraction done, as a long recording is separated in pieces.
         return_mics: Whether to return ``(talkers, mics)``, where ``mics`` ``(..., source)`` is the channel
             at which each talker is heard, and -1 for an output that is only padding.
-        source_model: For ``auxiva``, a function or module that takes the place of its contrast. It gets the
-            outputs' powers ``(batch, source, freq, frame)``, and returns a weight for each unit or frame.
-        options: The method's own, named as the ``method.*`` keys, such as ``beamformer="mvdr"``.
+        options: The method's own, named as the ``method.*`` keys, such as ``beamformer="mvdr"``. ``auxiva``
+            also takes ``source_model``, a function or module in the place of its contrast.
 
     Returns:
         The talkers, ``(..., source, sample)``, at the input's length and level: a tensor for a tensor, and
@@ -100,8 +99,8 @@ def separate(
         torch.Size([4, 2, 20000])
     """
     kind, truth = method_from(method), []
-    if source_model is not None:
-        kind = with_source_model(kind, source_model, options)
+    source_model = options.pop("source_model", None) if kind is AuxIva else None
+    kind = kind if source_model is None else with_source_model(source_model, options)
     keeps_gradients = kind.is_differentiable and torch.is_grad_enabled()
     x = as_tensor("mixture", mixture, "channel", MAX_CHANNELS, keeps_gradients)
     channels, length = x.shape[-2:]

@@ -86,6 +86,13 @@ def test_a_compiled_step_agrees_with_itself_and_serves_every_batch_and_length(mo
     assert counters["stats"]["unique_graphs"] == before + 1
 
 
+@needs_a_compiler
+def test_steps_that_differ_only_in_an_option_share_no_code_from_the_cache(monkeypatch):
+    monkeypatch.setenv("GPUSEP_COMPILE", "always")
+    found = [iterate(torch.mul, torch.ones(1, 50), factor, times=2, frames=50) for factor in (2, 3)]
+    assert [x.mean() for x in found] == [4, 9]
+
+
 def doubling(x):
     return (x + x) * 1
 

@@ -147,7 +147,7 @@ def test_laplaces_weights_as_a_source_model_give_auxiva():
 @pytest.mark.parametrize(
     ("method", "options", "words"),
     [
-        ("ilrma", {"source_model": torch.ones_like}, "auxiva"),
+        ("ilrma", {"source_model": torch.ones_like}, "unknown option"),
         ("auxiva", {"source_model": "net.pt"}, "a function or a module"),
         ("auxiva", {"source_model": torch.ones_like, "contrast": "gauss"}, "only one"),
         ("auxiva", {"source_model": lambda P: P[0]}, "must return real weights"),

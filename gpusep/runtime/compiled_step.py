@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -42,14 +42,16 @@ class CompiledStep:
             isolate_recompiles=True,
             options=OPTIONS,
         )
+        self.is_traced = False
 
     def repeated[S](self, state: S, data: tuple[Any, ...], times: int, frames: int) -> S:
-        with torch.inference_mode(False), torch.no_grad(), _quietly():
+        with torch.inference_mode(False), torch.no_grad(), nullcontext() if self.is_traced else _quietly():
             parts, fixed = (
                 [_with_free_axes(part, frames) for part in _parts(tree)] for tree in (state, data)
             )
             for _ in range(times):
                 parts = self.on_parts(*parts, *fixed)
+        self.is_traced = True
         return _joined(parts, state, torch.complex)
 
 

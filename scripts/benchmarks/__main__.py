@@ -10,6 +10,7 @@ from scripts.benchmarks import (
     commands,
     counting,
     judges,
+    release,
     rooms,
     scale,
     scores,
@@ -21,6 +22,8 @@ from scripts.benchmarks.page import publish
 PARTS = {
     "study": sweeps.whole_study,
     "array-study": rooms.array_study,
+    "release-studies": release.studies,
+    "release-clips": release.short_clips,
     "rooms": rooms.rooms,
     "mixtures": rooms.training_sets,
     "baselines": separators.baselines,

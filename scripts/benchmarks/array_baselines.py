@@ -35,10 +35,7 @@ def array_baselines(data: Path) -> Rows:
             scene = SmsWsj(sample_rate=RATE, mics=mics, duration=5)
             batch = mixtures(scene, count, data / "speech", split="test", seed=7, reference=reference)
             ours = partial(gpusep.separate, batch.mixture, RATE, method, 2, nfft=NFFT, **settings)
-            rivals = {
-                name: partial(peer, batch.mixture, NFFT, settings["iterations"])
-                for name, peer in family.items()
-            }
+            rivals = peers.entrants(family, batch.mixture, NFFT, settings["iterations"])
             figures = versus(replace(batch, images=batch.references), ours, rivals)
             yield {
                 "method": method,
@@ -52,8 +49,8 @@ def array_baselines(data: Path) -> Rows:
 def beside_fastmnmf2(data: Path) -> Rows:
     """``auto`` on SMS-WSJ's recipe as it stands, against 50 iterations."""
     batch = held_out(SmsWsj(), 2, data)
-    peer = partial(peers.ARRAY_FASTMNMF["pyroomacoustics"], batch.mixture, 1024, 50)
-    yield versus(batch, partial(gpusep.separate, batch.mixture, 8000, "auto", 2), {"pyroomacoustics": peer})
+    rivals = peers.entrants(peers.ARRAY_FASTMNMF, batch.mixture, 1024, 50)
+    yield versus(batch, partial(gpusep.separate, batch.mixture, 8000, "auto", 2), rivals)
 
 
 def quality_on_six_microphones(data: Path) -> Rows:
@@ -64,7 +61,10 @@ def quality_on_six_microphones(data: Path) -> Rows:
         ("cacgmm", peers.ARRAY_CACG, 30),
     ):
         ((name, peer),) = family.items()
-        outputs = gpusep.separate(batch.mixture, 8000, method, 2), peer(batch.mixture, 1024, iterations)
+        outputs = (
+            gpusep.separate(batch.mixture, 8000, method, 2),
+            peer(batch.mixture.double(), 1024, iterations),
+        )
         ours, theirs = (gpusep.score(batch.images[:, :, 0], y, 8000)["sdr"].mean(1).numpy() for y in outputs)
         low, high = ttest_rel(ours, theirs).confidence_interval()
         yield {

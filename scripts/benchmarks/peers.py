@@ -25,15 +25,18 @@ Peer = Callable[[Tensor, int, int], Tensor]  # mixtures, NFFT and iterations
 
 
 def _surviving(core: Callable[[np.ndarray, int], np.ndarray], X: np.ndarray, iterations: int) -> np.ndarray:
-    """pyroomacoustics' ILRMA can end in a singular matrix. It then gets another random start."""
+    """pyroomacoustics' ILRMA can end in a singular matrix. It then gets a few other random starts."""
     for _ in range(5):
         with suppress(np.linalg.LinAlgError):
             return core(X, iterations)
-    return core(X, iterations)
+    return np.full_like(X, np.nan)
 
 
 def in_numpy(core: Callable[[np.ndarray, int], np.ndarray]) -> Peer:
-    """With NumPy's own STFT: torch's idle threads would slow its BLAS, and the other way round."""
+    """In the precision that it is given, with NumPy's own STFT.
+
+    torch's idle threads would slow its BLAS, and the other way round.
+    """
 
     def peer(mixtures: Tensor, nfft: int, iterations: int) -> Tensor:
         settings, outputs = (nfft, nfft, nfft // 4, "hann"), []
@@ -44,6 +47,18 @@ def in_numpy(core: Callable[[np.ndarray, int], np.ndarray]) -> Peer:
         return torch.from_numpy(np.array(outputs, np.float32))
 
     return peer
+
+
+def entrants(
+    family: dict[str, Peer], mixtures: Tensor, nfft: int, iterations: int
+) -> dict[str, Callable[[], Tensor]]:
+    """Each in our precision. Some in NumPy break down in it, or are slower, so they also run in double."""
+    runs = {name: partial(peer, mixtures, nfft, iterations) for name, peer in family.items()}
+    return runs | {
+        f"{name}, double": partial(peer, mixtures.double(), nfft, iterations)
+        for name, peer in family.items()
+        if name != "torchiva"
+    }
 
 
 def of_pyroomacoustics(function: Callable[..., np.ndarray], **options: object) -> Peer:
@@ -87,7 +102,6 @@ def pca_auxiva(X: np.ndarray, iterations: int) -> np.ndarray:
 
 def _literal_ar_fastmnmf(X: np.ndarray, iterations: int, refit_every: int) -> np.ndarray:
     """Two talkers from the paper's circular start, with our taps."""
-    X = X.astype(np.complex64)
     (channels, bins, frames), random = X.shape, np.random.default_rng(0)
     Q = np.tile(np.eye(channels, dtype=X.dtype), (bins, 1, 1))
     g = np.where(np.arange(channels)[:, None] % 2 == np.arange(2), 1, 0.01).astype(X.real.dtype)
@@ -100,7 +114,7 @@ def _literal_ar_fastmnmf(X: np.ndarray, iterations: int, refit_every: int) -> np
 
 @in_numpy
 def literal_online_auxiva(X: np.ndarray, iterations: int) -> np.ndarray:
-    by_bin = X.T.astype(np.complex64, order="C").transpose(1, 2, 0)  # each frame is contiguous
+    by_bin = np.ascontiguousarray(X.T).transpose(1, 2, 0)  # each frame is contiguous
     return literal.online_auxiva(by_bin, 2, OnlineAuxIva.forgetting, iterations).swapaxes(0, 1)
 
 

@@ -90,4 +90,4 @@ def _nara(form, mixtures: Tensor) -> np.ndarray:
     def core(X: np.ndarray, iterations: int) -> np.ndarray:
         return form(np.ascontiguousarray(X.swapaxes(0, 1)), 10, 3, iterations).swapaxes(0, 1)[:1]
 
-    return peers.in_numpy(core)(mixtures, wpe_stft(RATE).nfft, 3).numpy()
+    return peers.in_numpy(core)(mixtures.double(), wpe_stft(RATE).nfft, 3).numpy()  # as ours is

@@ -29,7 +29,7 @@ def whole_study(data: Path) -> Rows:
 
     def one(s: np.ndarray) -> float:
         images = fftconvolve(s[:, None], h, axes=-1)[..., : 5 * RATE]
-        (y,) = peers.AUXIVA["pyroomacoustics"](torch.from_numpy(images.sum(0))[None], 2048, 30)
+        (y,) = peers.AUXIVA["pyroomacoustics"](torch.from_numpy(images.sum(0))[None].float(), 2048, 30)
         return bss_eval_sources(images[:, 0].astype(float), y.numpy().astype(float))[0].mean()
 
     one(dry[0])

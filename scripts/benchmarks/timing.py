@@ -1,9 +1,13 @@
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -25,6 +29,11 @@ def race(*runners: Callable[[], Any], turns: int = 3) -> list[tuple[float, Any]]
     return best
 
 
+def compiling[T](choice: str, run: Callable[[], T]) -> Callable[[], T]:
+    """``run``, whatever this process has compiled before."""
+    return patch.dict(os.environ, GPUSEP_COMPILE=choice)(lambda: run())
+
+
 def _turn(run: Callable[[], Any]) -> tuple[float, Any]:
     """A short job is repeated, so that waking its threads is not what is timed; the median counts."""
     time.sleep(SETTLE_SECONDS)
@@ -38,8 +47,11 @@ def _turn(run: Callable[[], Any]) -> tuple[float, Any]:
     return median(times), result
 
 
-def command(*words: object) -> tuple[float, float]:
-    """The seconds and peak megabytes of one gpusep process, start-up included."""
+def command(*words: object, checkout: Path | None = None) -> tuple[float, float]:
+    """The seconds and peak megabytes of one gpusep process, start-up included.
+
+    It compiles what it needs anew, with an empty cache.
+    """
     # A child's peak starts from its parent's size, so a small launcher stands between us.
     launcher = (
         "import resource, subprocess, sys, time; start = time.perf_counter(); "
@@ -47,5 +59,8 @@ def command(*words: object) -> tuple[float, float]:
         "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
     )
     line = [sys.executable, "-c", launcher, sys.executable, "-m", "gpusep", *map(str, words)]
-    seconds, megabytes = subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split()
+    with TemporaryDirectory() as cache:
+        anew = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "TMPDIR": cache}
+        ended = subprocess.run(line, check=True, stdout=subprocess.PIPE, cwd=checkout, env=anew)
+    seconds, megabytes = ended.stdout.split()
     return float(seconds), float(megabytes)

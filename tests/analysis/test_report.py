@@ -12,10 +12,12 @@ from scipy import stats
 
 import gpusep
 from gpusep.analysis.listening.ratings import read_ratings
+from gpusep.analysis.report.charts import chart
 from gpusep.analysis.stats.conditions import by_drawn
 from gpusep.analysis.stats.design import Design
 from gpusep.analysis.stats.ranking import Ranking
 from gpusep.io import audio
+from gpusep.metrics.declaration import Measure
 from gpusep.scenes.speech.corpora import Demo
 from gpusep.store.folder import ResultFolder
 from tests.analysis.tables import HOSTILE, simulated
@@ -215,3 +217,9 @@ def test_scores_are_binned_by_what_each_mixture_drew():
     expected = table.groupby(["method", table["mixture"] // 8])[["rt60_drawn", "sdr"]].mean()
     assert set(bins["drawn"]) == {"rt60_drawn"}
     np.testing.assert_allclose(bins[["centre", "mean"]], expected)
+
+
+def test_a_count_has_whole_ticks():
+    points = [("", "auxiva", mics, mics / 2, 0.1) for mics in (2, 4, 6)]
+    figure, _ = chart(points, Measure("mics", "microphones"), Measure("sdr", "SDR"))
+    assert all(tick == round(tick) for tick in figure.axes[0].get_xticks())

@@ -41,7 +41,7 @@ def wpd(X, Y, mic, loading, taps=2, delay=2):
     for f in range(bins):
         x, y = X[:, f], Y[f]
         w, N = _largest_ratio(x, y, mic, loading)
-        v = np.concatenate([N @ w / (N @ w)[mic], np.zeros(channels * taps)])
+        v = np.concatenate([N @ w / (N @ w)[mic], np.zeros(channels * taps, X.dtype)])
         stacked = np.zeros((taps + 1, channels, frames), X.dtype)
         for row, lag in enumerate([0, *range(delay, delay + taps)]):
             stacked[row, :, lag:] = x[:, : frames - lag]
@@ -59,4 +59,4 @@ def _largest_ratio(x, y, mic, loading):
 
 
 def _loaded(R, loading):
-    return R + loading * np.trace(R).real * np.eye(len(R))
+    return R + loading * np.trace(R).real * np.eye(len(R), dtype=R.dtype)

@@ -13,14 +13,14 @@ def stft(x, window_length, nfft, hop, window):
     frames = -(-(x.shape[-1] + lead) // hop)
     padded = np.pad(x, [(0, 0), (lead, frames * hop - x.shape[-1])])
     pieces = np.lib.stride_tricks.sliding_window_view(padded, window_length, -1)[:, ::hop]
-    return rfft(pieces * get_window(window, window_length), nfft).swapaxes(-1, -2)
+    return rfft(pieces * get_window(window, window_length).astype(x.dtype), nfft).swapaxes(-1, -2)
 
 
 def istft(X, length, window_length, nfft, hop, window):
-    taper = get_window(window, window_length)
+    taper = get_window(window, window_length).astype(X.real.dtype)
     pieces = irfft(X.swapaxes(-1, -2), nfft)[..., :window_length] * taper
-    total = np.zeros((len(X), (X.shape[-1] - 1) * hop + window_length))
-    weight = np.zeros(total.shape[-1])
+    total = np.zeros((len(X), (X.shape[-1] - 1) * hop + window_length), taper.dtype)
+    weight = np.zeros_like(total[0])
     for m in range(X.shape[-1]):
         total[:, m * hop : m * hop + window_length] += pieces[:, m]
         weight[m * hop : m * hop + window_length] += taper**2
@@ -31,14 +31,14 @@ def istft(X, length, window_length, nfft, hop, window):
 def joint_diagonalisation(x, delays, nfft=2048, blocks=10, iterations=200, penalty=0.1, lead=8):
     """Stage 1, started from the talkers' delays: W x, and that scaled to microphone i."""
     settings, M = (nfft, nfft, nfft // 4, "hann"), len(x)
-    X, eye = stft(x, *settings).swapaxes(0, 1), np.eye(M)  # (bin, mic, frame)
+    X, eye = stft(x, *settings).swapaxes(0, 1), np.eye(M, dtype=x.dtype)  # (bin, mic, frame)
     blocks = np.array([b @ b.conj().mT / b.shape[-1] for b in np.array_split(X, blocks, -1)])
     R = blocks / np.sqrt(np.trace(blocks, axis1=2, axis2=3).real)[..., None, None]
     R /= np.sqrt((np.abs(R) ** 2).sum((0, 2, 3), keepdims=True))
 
     omega = 2 * np.pi * np.fft.rfftfreq(nfft)[:, None, None]
     H = np.exp(-1j * omega * np.subtract.outer(np.arange(M), np.arange(M)) * delays)
-    W = eye - (H - eye) / (M - 1)
+    W = eye - (H.astype(X.dtype) - eye) / (M - 1)
     kept = (np.arange(nfft) + np.ceil(np.abs(delays).max() * (M - 1) + lead)) % nfft < nfft // 4
     for _ in range(iterations):
         WR = W @ R
@@ -69,7 +69,7 @@ def smoothed_mask(M, yt, settings, gammas=(0, 0.4, 0.8), floor=0.1, quefrencies=
     K, (l_env, l_low, l_high) = settings[1], quefrencies
     Yc = irfft(np.log(np.abs(stft(yt, *settings)) ** 2 + 1e-10), axis=1)
     l_pitch = l_low + Yc[:, l_low : l_high + 1].argmax(1)  # eq. 14
-    Mc = irfft(np.log(np.maximum(M, floor)), axis=1)  # eq. 11
+    Mc = irfft(np.log(np.maximum(M, floor, dtype=yt.dtype)), axis=1)  # eq. 11
     l = np.minimum(np.arange(K), K - np.arange(K))
     Ms = Mc.copy()
     for m in range(1, M.shape[-1]):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from gpusep.analysis.drawing import NARROW, legend, look, panels
 from gpusep.analysis.labels import axis_label, level_order, level_text
@@ -68,6 +69,8 @@ def _curves(points: pd.DataFrame, levels: list[Any], across: Measure, score: Mea
         ax.set_title(fill(panel, 55), loc="left")
         ax.set_ylabel(axis_label(score))
     ax.set_xlabel(axis_label(across))
+    if is_numeric and all(type(level) is int for level in levels):
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if not is_numeric:
         ticks = spread(list(place), 8)
         ax.set_xticks([place[name] for name in ticks], [fill(name[-36:], 48 // len(ticks)) for name in ticks])
