@@ -11,16 +11,15 @@ import gpusep
 from scripts.markdown import markdown
 
 RESULTS = Path(__file__).parents[2] / "results"
-CREDIT = (
-    "`$DATA/speech` is the first 10 s of one utterance from each of 48 talkers of LibriSpeech "
-    "train-clean-100 (Panayotov, Chen, Povey and Khudanpur, 2015; CC BY 4.0). `$DATA/rooms` holds the "
-    "Surrey binaural room impulse responses (Hummersone, Mason and Brookes, 2010; Institute of Sound "
-    "Recording; MIT licence). Times are from two cores of an AMD EPYC (Zen 3)."
-)
-TRANSCRIBED = (
-    "`$DATA/transcribed` is five whole utterances, with their text, from each of 19 talkers of LibriSpeech "
-    "train-clean-100 (Panayotov, Chen, Povey and Khudanpur, 2015; CC BY 4.0)."
-)
+LIBRISPEECH = "LibriSpeech train-clean-100 (Panayotov, Chen, Povey and Khudanpur, 2015; CC BY 4.0)"
+CREDITS = {
+    "$DATA/speech": f"is the first 10 s of one utterance from each of 48 talkers of {LIBRISPEECH}.",
+    "$DATA/transcribed": "is five whole utterances, with their text, from each of 19 talkers of "
+    f"{LIBRISPEECH}.",
+    "$DATA/rooms": "holds the Surrey binaural room impulse responses (Hummersone, Mason and Brookes, 2010; "
+    "Institute of Sound Recording; MIT licence).",
+}
+HARDWARE = "Times are from two cores of an AMD EPYC (Zen 3)."
 
 
 class Study:
@@ -30,6 +29,7 @@ class Study:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.commands: list[str] = []
         self.text: list[str] = []
+        self.has_times = False
 
     def run(self, out: str, overrides: str, speech: str = "speech.path=$DATA/speech") -> None:
         words = ["run", "-m", *overrides.split(), *speech.split(), f"out=$RUNS/{out}"]
@@ -45,8 +45,12 @@ class Study:
     def say(self, text: str) -> None:
         self.text.append(text)
 
-    def table(self, name: str, title: str, table: pd.DataFrame, note: str = "", show: bool = True) -> None:
+    def csv(self, name: str, table: pd.DataFrame) -> None:
+        self.has_times |= "seconds" in table
         table.to_csv(self.folder / f"{name}.csv", index=False, float_format="%.5g")
+
+    def table(self, name: str, title: str, table: pd.DataFrame, note: str = "", show: bool = True) -> None:
+        self.csv(name, table)
         self.say(f"## {title}\n\n{f'{note} ' if note else ''}[CSV]({name}.csv)")
         if show:
             self.say(markdown(table))
@@ -62,8 +66,27 @@ class Study:
     def finish(self) -> None:
         commands = "\n".join(self.commands)
         self.say(f"## Commands\n\n`scripts/results $DATA {self.name}` writes this folder from:")
-        self.say(f"```sh\n{commands}\n```\n\n{TRANSCRIBED if '$DATA/transcribed' in commands else CREDIT}")
+        self.say(f"```sh\n{commands}\n```")
+        notes = [f"`{folder}` {credit}" for folder, credit in CREDITS.items() if folder in commands]
+        self.say(" ".join([*notes, HARDWARE] if self.has_times else notes))
         (self.folder / "README.md").write_text("\n\n".join(self.text) + "\n")
 
     def _gpusep(self, *words: str) -> None:
         subprocess.run([sys.executable, "-m", "gpusep", *words], check=True)
+
+
+def listed(subsets: list) -> str:
+    """Lists of microphones, as the levels of a sweep."""
+    return ",".join(f"[{','.join(map(str, subset))}]" for subset in subsets)
+
+
+def microphones(means: pd.DataFrame) -> pd.Series:
+    return means["use_mics"].astype(str).str.count(",") + 1
+
+
+def with_margins(means: pd.DataFrame, rows: list[str], columns: str) -> pd.DataFrame:
+    """A wide table of each mean and half the width of its interval."""
+    text = [
+        f"{mean:.1f} ± {high - mean:.1f}" for mean, high in zip(means["mean"], means["high"], strict=True)
+    ]
+    return means.assign(text=text).pivot(index=rows, columns=columns, values="text").reset_index()
