@@ -15,7 +15,6 @@ from gpusep.errors import InputError
 from gpusep.io.arrays import Signal, as_tensor, like
 from gpusep.methods.base import Method, Stage
 from gpusep.methods.beamforming import Beamforming
-from gpusep.methods.iva.auxiva import AuxIva
 from gpusep.methods.iva.learnt import with_source_model
 from gpusep.methods.long_recordings import SHORTEST_PIECE_SECONDS
 from gpusep.methods.mixture_batch import MixtureBatch
@@ -99,8 +98,8 @@ def separate(
         torch.Size([4, 2, 20000])
     """
     kind, truth = method_from(method), []
-    source_model = options.pop("source_model", None) if kind is AuxIva else None
-    kind = kind if source_model is None else with_source_model(source_model, options)
+    source_model = None if "source_model" in kind.names() else options.pop("source_model", None)
+    kind = kind if source_model is None else with_source_model(kind, source_model, options)
     keeps_gradients = kind.is_differentiable and torch.is_grad_enabled()
     x = as_tensor("mixture", mixture, "channel", MAX_CHANNELS, keeps_gradients)
     channels, length = x.shape[-2:]
@@ -115,9 +114,7 @@ def separate(
     request = prepared(kind, options, sample_rate, channels, sources, length, positions is not None)
 
     flat = x.reshape(-1, channels, length)
-    is_learning = keeps_gradients and (
-        x.requires_grad or (source_model is not None and isinstance(mixture, Tensor))
-    )
+    is_learning = keeps_gradients and (x.requires_grad or source_model is not None)
     with computing(with_gradients=is_learning), reusing_memory(x.numel()):
         groups, offset, complaints = request.plans(flat.detach())
         parts = []
@@ -125,9 +122,11 @@ def separate(
             piece = _piece(plan.pipeline, plan.setup, length)
             run = partial(plan.separate, positions=positions, piece=piece, progress=progress)
             signals = (s if len(groups) == 1 else s[items] for s in (flat, offset, *truth))
-            with expecting(len(items)):
+            with expecting(len(items)), torch.set_grad_enabled(is_learning and not plan.is_degenerate):
                 parts.append(in_parts(run, *signals))
         y, mics = _joined(parts, list(groups.values()), request.outputs)
+        if is_learning and all(plan.is_degenerate for plan in groups):
+            y = y.detach().requires_grad_()  # so that a training loop can go on
     if lost := int((flat.any((1, 2)) & ~y.any((1, 2))).sum()):
         complaints.append(f"{lost} mixture(s) are not silent, but {kind.name} gave only silence")
     for complaint in (*complaints, *request.pipeline.without_effect(options, request.setup)):
@@ -175,7 +174,7 @@ def beamform(
 
     with computing(with_gradients=torch.is_grad_enabled()), reusing_memory(x.numel()):
         talkers = in_parts(of_part, x.reshape(-1, channels, length), y.reshape(-1, setup.sources, length))
-    return talkers.view(y.shape) if talkers.requires_grad else like(mixture, talkers.view(y.shape))
+    return like(mixture, talkers.view(y.shape))
 
 
 def prepared(

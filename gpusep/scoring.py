@@ -67,7 +67,7 @@ def score(
         multichannel: Whether both are ``(..., source, channel, sample)``. ``image_sdr`` and ``isr`` then
             take every channel, and other metrics the first.
         align: Whether to take out each estimate's delay, and score the span that all then share.
-            Otherwise a delay only gives a warning.
+            Otherwise a delay only gives a warning, and none is looked for in a loss.
         order: Whether to add ``"order"``, the index of each reference's estimate.
         details: Whether to add what a study's table holds beside the scores, such as ``"wer_hypothesis"``.
         options: The metrics' own, named as the ``metric.*`` keys, such as ``taps=256``.

@@ -17,8 +17,8 @@ def test_the_same_kind_comes_out_with_any_leading_axes():
     expected = gpusep.separate(X, 8000, "auxiva")
     assert isinstance(expected, np.ndarray) and expected.dtype == np.float32
     y = gpusep.separate(torch.from_numpy(X).double().expand(2, 3, -1, -1).requires_grad_(), 8000, "auxiva")
-    assert y.shape == (2, 3, 2, 16_000) and y.dtype == torch.float64
-    assert agreement_db(expected, y[1, 2]) > 60
+    assert y.shape == (2, 3, 2, 16_000) and y.dtype == torch.float64 and y.requires_grad
+    assert agreement_db(expected, y[1, 2].detach()) > 60
     assert agreement_db(X[0], expected.sum(0)) > 60  # at microphone 0, at its level
 
 

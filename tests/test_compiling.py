@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 
 import gpusep
 from gpusep import testing
+from gpusep.io.usercode.ownership import is_own
 from gpusep.runtime import compiled_step, compiling
 from gpusep.runtime.compiling import expecting
 from gpusep.runtime.iterate import iterate
@@ -103,7 +105,7 @@ def compiled_calls(monkeypatch):
     calls = []
 
     class Counted:
-        def __init__(self, step, arguments):
+        def __init__(self, step, state, data, frames):
             pass
 
         def repeated(self, state, data, times, frames):
@@ -151,7 +153,7 @@ def test_gradients_are_never_compiled(compiled_calls, monkeypatch):
     assert x.grad.tolist() == [[8, 8, 8]] and not compiled_calls
 
 
-def test_a_machine_with_no_compiler_runs_a_long_job_as_it_stands(tmp_path, monkeypatch):
+def test_a_machine_with_no_compiler_runs_a_long_job_as_it_stands_and_keeps_its_flags(tmp_path, monkeypatch):
     program = """
 import torch
 from gpusep.runtime.compiling import expecting
@@ -159,6 +161,7 @@ from gpusep.runtime.iterate import iterate
 step = lambda x: (x + x) * 1
 with expecting(10**12):
     print([iterate(step, torch.ones(2, 50), times=3, frames=50).mean().item() for _ in range(2)])
+assert torch.distributions.Distribution._validate_args
 """
     for name, value in {
         "CXX": "no-such-compiler",
@@ -170,7 +173,31 @@ with expecting(10**12):
     assert ended.stdout.strip() == "[8.0, 8.0]" and ended.stderr.count("goes on uncompiled") == 1
 
 
-def test_an_unknown_choice_is_refused(monkeypatch):
+def test_any_failure_to_compile_leaves_a_long_job_running(monkeypatch):
+    def fails(*_):
+        raise NotADirectoryError("no room for the cache")
+
+    monkeypatch.setattr(compiled_step, "CompiledStep", fails)
+    monkeypatch.setenv("GPUSEP_COMPILE", "auto")
+    with expecting(10**12), pytest.warns(UserWarning, match="uncompiled.*no room"):
+        assert iterate(doubling, torch.ones(1, 5), times=3, frames=5).mean() == 8
+
+
+def test_compiling_is_left_out_of_a_methods_seconds(compiled_calls, monkeypatch):
+    hours, real = [], time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: real() + 3600 * len(hours))
+    monkeypatch.setattr(compiled_step.CompiledStep, "__init__", lambda *_: hours.append(1))
+    monkeypatch.setenv("GPUSEP_COMPILE", "always")
+    table = gpusep.study({"method.nfft": [64, 128]}, {"scene.duration": 0.3}, method="auxiva", mixtures=1)
+    assert len(hours) == 2 and table["seconds"].between(0, 1800).all()
+
+
+def test_compiled_code_is_no_input_of_a_users_method(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    assert is_own(tmp_path / "cache.npy") and not is_own(tmp_path / "cache" / "3l" / "kernel.py")
+
+
+def test_an_unknown_choice_is_refused_before_anything_is_stored(sweep, monkeypatch, tmp_path):
     monkeypatch.setenv("GPUSEP_COMPILE", "yes")
-    with pytest.raises(gpusep.InputError, match="auto, always or never"):
-        gpusep.separate(testing.example_images().sum(1), RATE, "auxiva")
+    sweep().refused("auto, always or never")
+    assert not list(tmp_path.rglob("*.parquet"))

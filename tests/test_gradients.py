@@ -119,6 +119,28 @@ def test_silence_spoils_no_gradient(method, options):
     assert x.grad.isfinite().all() and x.grad[1].any()
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "spoilt", [MIXTURE[0] * torch.tensor([[1], [0]]), MIXTURE[0, [0, 0]], 0 * MIXTURE[0]]
+)
+@pytest.mark.parametrize("update", ["ip", "iss"])
+def test_a_mixture_that_cannot_be_separated_passes_no_gradient(spoilt, update):
+    def gradients(*mixtures):
+        x, exponent = torch.stack(mixtures).requires_grad_(), torch.tensor(1.0, requires_grad=True)
+        options = {"source_model": lambda P: (P + 1e-3) ** -exponent, "update": update}
+        gpusep.separate(x, RATE, "auxiva", 2, **options).square().sum().backward()
+        return x.grad, exponent.grad
+
+    of_mixtures, of_model = gradients(spoilt, MIXTURE[1])
+    assert not of_mixtures[0].any() and of_mixtures[1].any()
+    torch.testing.assert_close(of_model, gradients(MIXTURE[1])[1])
+    assert gradients(spoilt) == (None, None)
+
+
+def test_a_list_of_channels_keeps_its_gradients():
+    assert gpusep.separate(list(MIXTURE[0].clone().requires_grad_()), RATE, "auxiva").requires_grad
+
+
 def test_a_source_model_is_trained_through_auxiva():
     exponent = torch.tensor(0.1, requires_grad=True)  # at 0 it knows nothing; Laplace's model has 0.5
 
@@ -147,7 +169,7 @@ def test_laplaces_weights_as_a_source_model_give_auxiva():
 @pytest.mark.parametrize(
     ("method", "options", "words"),
     [
-        ("ilrma", {"source_model": torch.ones_like}, "unknown option"),
+        ("ilrma", {"source_model": torch.ones_like}, 'needs method="auxiva"'),
         ("auxiva", {"source_model": "net.pt"}, "a function or a module"),
         ("auxiva", {"source_model": torch.ones_like, "contrast": "gauss"}, "only one"),
         ("auxiva", {"source_model": lambda P: P[0]}, "must return real weights"),

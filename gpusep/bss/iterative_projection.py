@@ -34,9 +34,8 @@ def iterative_projection(W: Tensor, V: Tensor) -> Tensor:
         w = matvec(V_inverse, a).conj_physical()
         size = dot(w, a).real
         rows.append(_over_root(w, size))
-        A = A - outer(
-            _over_root(a, size) * size.sign().unsqueeze(1), vecmat(rows[-1], A)
-        )  # Sherman and Morrison
+        column = _over_root(a, size) * size.sign().unsqueeze(1)  # of the new W⁻¹
+        A = A - outer(column, vecmat(rows[-1], A))  # Sherman and Morrison
     return torch.stack(rows, 1)
 
 

@@ -51,9 +51,8 @@ class Regression:
         R = weighted_gram(self.rows, weight)[:, :end, :end]
         powers = R.real.diagonal(dim1=-2, dim2=-1)
         powers[:, :size] += loading * powers[:, :size].mean(-1, keepdim=True) + tiny(R)
-        powers[:, size:] += powers[:, size:] + tiny(
-            R
-        )  # changes no filter, and keeps the factoring from failing
+        # Doubling the targets' own powers changes no filter, and keeps the factoring from failing.
+        powers[:, size:] += powers[:, size:] + tiny(R)
         # Factoring the targets with the predictors is the first half of solving for the filter.
         L, L_targets = torch.linalg.cholesky_ex(R).L[..., :size].tensor_split([size], 1)
         return torch.linalg.solve_triangular(L, L_targets[:, wanted], upper=False, left=False)

@@ -7,6 +7,7 @@ from gpusep.experiment.cell import Cell
 from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.exchange import check_estimates
 from gpusep.metrics.bss_eval import TAPS
+from gpusep.runtime.compiling import compiling_choice
 from gpusep.scenes.acoustics.image_sources import DELAY
 from gpusep.scenes.speech.pool import Pool
 from gpusep.scenes.speech.talkers import MANIFEST_HINT
@@ -19,6 +20,7 @@ def check_inputs(cells: Sequence[Cell], are_scored: bool = True) -> list[str]:
 
     Returns what the user should know about them.
     """
+    compiling_choice()  # refuses a wrong one
     notes = []
     for name in {cell.scene.name for cell in cells}:
         if all("scene.noise" in cell.ignored for cell in cells if cell.scene.name == name):

@@ -87,7 +87,7 @@ def _run_shards(jobs: list[Job], writer: ShardWriter, advance: Callable[[int], o
 
 
 def _warm_up(batch: Batch, cell: Cell) -> None:
-    """Keeps imports, compiling and FFT plans out of ``seconds``, and other methods out of peak memory."""
+    """Keeps imports and FFT plans out of ``seconds``, and other methods out of peak memory."""
     release_freed_memory()
     try:
         list(cell.method(Evaluation(batch.alone(0), cell.scene).given_to(cell.method)))

@@ -61,4 +61,5 @@ def full_scale(signal: Any) -> float:
 
 
 def like(given: Signal, result: Tensor) -> Signal:
-    return result if isinstance(given, Tensor) else result.cpu().numpy()
+    """The kind that was given. Only a tensor can carry gradients."""
+    return result if isinstance(given, Tensor) or result.requires_grad else result.cpu().numpy()

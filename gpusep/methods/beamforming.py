@@ -39,10 +39,11 @@ class Beamforming(Options):
     @classmethod
     def alone(cls, name: str, options: Mapping[str, Any], setup: RecordingSetup, length: int) -> Self:
         """Resolved, for estimates that a caller brings."""
-        if name is None:
-            raise unknown("beamformer", "None", FRAMES)
-        for option in options.keys() - set(cls.names()):
-            raise unknown("option of a beamformer", option, cls.names())
+        if name not in FRAMES:
+            raise unknown("beamformer", str(name), FRAMES)
+        known = [option for option in cls.names() if option != "beamformer"]
+        if strange := [option for option in options if option not in known]:
+            raise unknown("option of a beamformer", strange[0], known)
         step = cls.from_values({**options, "beamformer": name}).resolve(setup)
         for option, need in step.unused().items():
             if option in options:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gpusep.dsp.elementwise import peak
+from gpusep.runtime.compiling import seconds_compiling
 from gpusep.runtime.devices import clock
 
 
@@ -67,5 +68,5 @@ class MixtureBatch:
         self.cache.seconds_saved -= seconds
 
     def clock(self) -> float:
-        """Seconds, on a clock that charges a reused step what it first cost."""
-        return clock(self.waveform.device) + self.cache.seconds_saved
+        """Seconds, on a clock that charges a reused step what it first cost, and stops for compiling."""
+        return clock(self.waveform.device) + self.cache.seconds_saved - seconds_compiling()

@@ -23,6 +23,7 @@ class RecordingPlan:
     setup: RecordingSetup
     channels: tuple[int, ...]  # those that the method is given
     mics: tuple[int, ...] = (0,)  # counted among those: where a talker may be heard
+    is_degenerate: bool = False  # its channels cannot tell its talkers apart, so gradients would overflow
 
     def separate(
         self,

@@ -68,7 +68,7 @@ class Request:
         """The items of each plan, the offsets ``(batch, channel)`` to take out, and what to warn of."""
         every, complaints = tuple(range(x.shape[1])), Counter[str]()
         groups: dict[RecordingPlan, list[int]] = {}
-        given, placed = cache(self._plan), cache(lambda plan, mics: replace(plan, mics=mics))
+        given, changed = cache(self._plan), cache(replace)
         if not self.is_screened and self.sources != "counted":
             return {given(every, self.setup.sources): list(range(len(x)))}, torch.zeros(x.shape[:2]), []
 
@@ -89,8 +89,12 @@ class Request:
                 complaints[
                     f"have silent or identical channels, and {self.pipeline.name} had to use {used}"
                 ] += 1
+            if self.is_screened and (rank < self._needed or set(plan.channels) != set(live)):
+                plan = changed(plan, is_degenerate=True)
             if is_spread[item] and isinstance(plan.pipeline.separator, AnyMicMethod):
-                plan = placed(plan, candidates(blocks[item, list(plan.channels)], plan.mics[0], talkers))
+                plan = changed(
+                    plan, mics=candidates(blocks[item, list(plan.channels)], plan.mics[0], talkers)
+                )
             groups.setdefault(plan, []).append(item)
         offset = channels.offset * self.is_screened
         return groups, offset, [f"{count} mixture(s) {why}" for why, count in complaints.items()]

@@ -52,9 +52,7 @@ class SpectralMethod(FramedMethod):
     """A method that needs nothing but the spectra, so that ``per_bin`` mixing can feed it."""
 
     takes_spectra = True
-    rewrites_units: ClassVar[bool] = (
-        False  # whether each iteration writes values for every time-frequency unit
-    )
+    rewrites_units: ClassVar[bool] = False  # whether each iteration writes a value for every unit
 
     @abstractmethod
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -26,8 +26,8 @@ OPTIONS: dict[str, Any] = {
 class CompiledStep:
     """For arguments like these, with any number of items and of frames. torch keeps the code on disk."""
 
-    def __init__(self, step: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        blank = tree_map_only(Tensor, lambda tensor: tensor.new_empty(0), arguments)
+    def __init__(self, step: Callable[..., Any], state: Any, data: tuple[Any, ...], frames: int) -> None:
+        blank = tree_map_only(Tensor, lambda tensor: tensor.new_empty(0), (state, *data))
 
         @torch.compiler.allow_in_graph  # so that it is traced as it runs, through Lowering
         def on_parts(*parts: Tensor) -> tuple[Tensor, ...]:
@@ -42,16 +42,16 @@ class CompiledStep:
             isolate_recompiles=True,
             options=OPTIONS,
         )
-        self.is_traced = False
+        with _quietly():
+            self.repeated(state, data, 1, frames)
 
     def repeated[S](self, state: S, data: tuple[Any, ...], times: int, frames: int) -> S:
-        with torch.inference_mode(False), torch.no_grad(), nullcontext() if self.is_traced else _quietly():
+        with torch.inference_mode(False), torch.no_grad():
             parts, fixed = (
                 [_with_free_axes(part, frames) for part in _parts(tree)] for tree in (state, data)
             )
             for _ in range(times):
                 parts = self.on_parts(*parts, *fixed)
-        self.is_traced = True
         return _joined(parts, state, torch.complex)
 
 

@@ -4,19 +4,23 @@ The choice goes by counts and never by a clock, so that one command always gives
 """
 
 import os
+import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from gpusep.errors import InputError, one_line
+from gpusep.runtime.signals import pass_on_if_signalled
 
 if TYPE_CHECKING:
     from gpusep.runtime.compiled_step import CompiledStep
@@ -49,39 +53,54 @@ class _Account:
 
 
 _accounts: dict[Hashable, _Account] = {}
+_seconds_compiling = 0.0
 
 
 def compiled_result[S](
     step: Callable[..., S], state: S, data: tuple[Any, ...], times: int, frames: int
 ) -> S | None:
     """The state after so many compiled steps, or None if they are better run as they stand."""
-    choice, leaves = _choice(), tree_leaves((state, data))
+    choice, leaves = compiling_choice(), tree_leaves((state, data))
     if choice == "never":
         return None
     account = _accounts.setdefault((step, *(_form(leaf, frames) for leaf in leaves)), _Account())
     if not (account.compiled or choice == "always" or _repays(account, step, (state, *data), times)):
         return None
-
-    from torch._dynamo.exc import TorchDynamoException
-
-    from gpusep.runtime.compiled_step import CompiledStep
-
     try:
-        account.compiled = account.compiled or CompiledStep(step, (state, *data))
+        account.compiled = account.compiled or _compiled(step, state, data, frames)
         return account.compiled.repeated(state, data, times, frames)
-    except TorchDynamoException as error:
+    except Exception as error:  # no compiler, no room for its cache, or torch.compile switched off
+        pass_on_if_signalled(error)
         if choice == "always":
             raise
         account.compiled, account.break_even = None, float("inf")
-        warnings.warn(f"this long job goes on uncompiled, and slower: {one_line(error)[:200]}", stacklevel=2)
+        cause = shorten(one_line(error).partition(" Set TORCH")[0], 200)
+        warnings.warn(f"this long job goes on uncompiled, and slower: {cause}", stacklevel=2)
         return None
 
 
-def _choice() -> str:
+def compiling_choice() -> str:
     choice = (os.environ.get("GPUSEP_COMPILE") or "auto").lower()
     if choice not in ("auto", "always", "never"):
         raise InputError(f"GPUSEP_COMPILE must be auto, always or never, got {choice!r}")
     return choice
+
+
+def seconds_compiling() -> float:
+    """So far in this process, for a clock to leave out."""
+    return _seconds_compiling
+
+
+def _compiled(step: Callable[..., Any], state: Any, data: tuple[Any, ...], frames: int) -> "CompiledStep":
+    global _seconds_compiling
+    start, validates = time.perf_counter(), Distribution._validate_args
+    try:
+        from gpusep.runtime.compiled_step import CompiledStep  # takes seconds
+
+        return CompiledStep(step, state, data, frames)
+    finally:
+        Distribution.set_default_validate_args(validates)  # which torch.compile switches off for good
+        _seconds_compiling += time.perf_counter() - start
 
 
 def _form(leaf: Any, frames: int) -> Hashable:

@@ -10,11 +10,19 @@ import gpusep
 
 _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
 _OTHERS = [*site.getsitepackages(), site.getusersitepackages(), *gpusep.__path__, "/proc", "/sys", "/etc"]
-NOT_OWN = tuple({f"{spell(f)}{os.sep}" for f in _LIBRARIES + _OTHERS for spell in (str, os.path.realpath)})
+
+
+def _spellings(folder: str) -> set[str]:
+    return {os.path.join(spell(folder), "") for spell in (os.path.abspath, os.path.realpath)}
+
+
+NOT_OWN = tuple({spelling for folder in _LIBRARIES + _OTHERS for spelling in _spellings(folder)})
 
 
 def is_own(file: str | Path) -> bool:
-    return not str(file).startswith((*NOT_OWN, "<frozen")) and "site-packages" not in str(file)
+    compiled = os.environ.get("TORCHINDUCTOR_CACHE_DIR")  # torch.compile sets it, unless the user has
+    others = (*NOT_OWN, "<", *(_spellings(compiled) if compiled else ()))
+    return not str(file).startswith(others) and "site-packages" not in str(file)
 
 
 def own_file(module: object) -> Path | None:

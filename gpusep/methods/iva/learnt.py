@@ -17,7 +17,9 @@ from gpusep.runtime.precision import callers_precision
 SourceModel = Callable[[Tensor], Tensor]
 
 
-def with_source_model(model: SourceModel, options: Mapping[str, Any]) -> type[Method]:
+def with_source_model(kind: type[Method], model: SourceModel, options: Mapping[str, Any]) -> type[Method]:
+    if kind is not AuxIva:
+        raise InputError(f'source_model needs method="auxiva", got {kind.name}')
     if not callable(model):
         raise InputError(f"source_model must be a function or a module, got {model!r}")
     if "contrast" in options:

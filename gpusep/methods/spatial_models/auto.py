@@ -144,9 +144,8 @@ class Steps:
 
 
 def _in_chunks(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return in_chunks(
-        function, x, largest=_frames(1024, 2).bytes_of(x)
-    )  # any length of frame gives as many units
+    any_frames = _frames(1024)  # every length gives as many units
+    return in_chunks(function, x, largest=any_frames.bytes_of(x))
 
 
 def _frames(size: int, overlap: int = 4) -> Stft:

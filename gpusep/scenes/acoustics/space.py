@@ -28,9 +28,7 @@ class Layout:
     names: Sequence[str]  # this and the next: for each source
     angles: np.ndarray
     mic_positions: np.ndarray | None = None  # (mic, 3), in the array's own frame
-    facts: dict[str, Any] = field(
-        default_factory=dict
-    )  # a value for all sources, or an array with one for each
+    facts: dict[str, Any] = field(default_factory=dict)  # one for all sources, or an array of one each
     files: tuple[Path, ...] = ()
 
     def delay(self, sample_rate: int) -> float:
