@@ -3,7 +3,7 @@
 A Hermitian matrix is packed into a real one of the same size, its real part plus its imaginary
 part. Packing keeps inner products, so that output powers ``|w x|²`` and weighted covariances
 ``Σ φ x xᴴ`` are both real matrix products with the packed values, and the outputs themselves need
-not be formed until the end. In the sums, ``e`` is the entry of a packed matrix.
+not be formed until the end.
 """
 
 from typing import NamedTuple, Self
@@ -89,7 +89,7 @@ class BinProducts(NamedTuple):
         """``xᴴ A x`` for packed ``A``, ``(..., n, M², freq)``, as ``(..., n, freq, frame)``."""
         if self.packed.is_cpu and not torch.compiler.is_compiling() and self._is_small(packed):
             return dot(packed.unsqueeze(-1), self.packed.transpose(-3, -2).unsqueeze(-4), dim=-3)
-        return torch.einsum("...fne,...fet->...nft", packed.movedim(-1, -3).contiguous(), self.packed)
+        return (packed.movedim(-1, -3).contiguous() @ self.packed).transpose(-3, -2)
 
     def _is_small(self, packed: Tensor) -> bool:
         return packed.shape[-3] * packed.shape[-2] * self.frames < LEAST_FOR_BLAS
@@ -100,8 +100,8 @@ class BinProducts(NamedTuple):
 
     def covariance(self, weight: Tensor) -> Tensor:
         """The mean of ``weight x xᴴ`` over frames, ``(..., output, M, M, freq)``."""
-        total = torch.einsum("...nft,...fet->...nef", weight, self.packed)
-        return unpack(total, 1 / self.frames)
+        total = weight.transpose(-3, -2) @ self.packed.mT
+        return unpack(total.movedim(-3, -1), 1 / self.frames)
 
 
 class FrameProducts(NamedTuple):
@@ -119,7 +119,8 @@ class FrameProducts(NamedTuple):
 
     def power(self, W: Tensor) -> Tensor:
         """``|W x|²`` summed over the bins, ``(..., output, frame)``."""
-        return torch.einsum("...nef,...tef->...nt", packed_outer(W.conj_physical()).contiguous(), self.packed)
+        rows = packed_outer(W.conj_physical()).contiguous()
+        return torch.einsum("...nef,...tef->...nt", rows, self.packed)  # e is the entry
 
     def covariance(self, weight: Tensor) -> Tensor:
         """The mean of ``weight x xᴴ`` over frames, ``(..., output, M, M, freq)``."""

@@ -39,7 +39,7 @@ def correlate(a: Tensor, b: Tensor, lags: int) -> Tensor:
 class DelaySpan:
     """The span of some signals at delays 0 to ``lags - 1``, factored once for many projections."""
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def __init__(self, correlation: Tensor) -> None:
         """``correlation`` is ``correlate(signals, signals, lags)``."""
         batch, signals, _, lags = correlation.shape
@@ -67,7 +67,8 @@ class DelaySpan:
         """The energy of each target's projection, given ``correlate(signals, targets, lags)``."""
         residual = cross.permute(0, 2, 3, 1).flatten(-2)  # (batch, target, lag and signal)
         coordinates, rows = [], self.rows
-        for u in self.factor:
+        # Autograd keeps no tensor that was made in inference mode.
+        for u in map(torch.clone, self.factor) if cross.requires_grad else self.factor:
             z = solve_triangular(u[..., :rows], residual[..., :rows], upper=True, left=False)
             residual = torch.baddbmm(residual[..., rows:], z, u[..., rows:], alpha=-1)
             coordinates.append(z)

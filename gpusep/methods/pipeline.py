@@ -108,6 +108,8 @@ class Pipeline:
 
     def without_effect(self, given: Mapping[str, Any], setup: RecordingSetup) -> list[str]:
         """A sentence for each of these options that is set and changes nothing."""
+        if not given:
+            return []
         resolved, defaults = self.resolve(setup), self.defaults(type(self.separator))
         unused = {
             k: v

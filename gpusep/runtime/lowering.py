@@ -13,14 +13,19 @@ SHORT_AXIS = 36  # the longest that is written out term by term: the outer produ
 
 class Lowering(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        lowered: dict[Any, Any] = {torch.complex: Planar, torch.einsum: _einsum, Tensor.contiguous: _stored}
-        return lowered.get(function, function)(*args, **(kwargs or {}))
+        return LOWERED.get(function, function)(*args, **(kwargs or {}))
 
 
 def _stored(x: Tensor) -> Tensor:
     """The compiler would otherwise work a small matrix out again for each unit that reads it."""
     x = x.contiguous()
     return x.as_strided(x.shape, x.stride())
+
+
+def _matmul(A: Tensor, B: Tensor) -> Tensor:
+    if B.stride(-1) == 1:
+        return _einsum("...ij,...jk->...ik", A, B)
+    return _einsum("...ij,...kj->...ik", A, B.mT)
 
 
 def _einsum(equation: str, A: Tensor, B: Tensor) -> Tensor:
@@ -51,3 +56,11 @@ def _arranged(x: Tensor, axes: str, wanted: str) -> Tensor:
     return x.movedim(places, list(range(-len(axes), 0)))[
         ..., *(slice(None) if a in axes else None for a in wanted)
     ]
+
+
+LOWERED: dict[Any, Any] = {
+    torch.complex: Planar,
+    torch.einsum: _einsum,
+    Tensor.matmul: _matmul,
+    Tensor.contiguous: _stored,
+}
