@@ -99,7 +99,7 @@ def ebs(data: Path) -> Rows:
         separate = partial(gpusep.separate, batch.mixture, RATE, spacing=0.02)
         ours = {"fdica, 100 iterations": partial(separate, "fdica", iterations=100, step=0.1)}
         ours |= {method: partial(separate, method) for method in ("fdica", "vica", "ebs")}
-        peer = partial(peers.ssspy_fdica, batch.mixture[:4], 512, 100)
+        peer = partial(peers.ssspy_fdica, batch.mixture[:4].double(), 512, 100)  # NaN in single
         timed = dict(zip(["ssspy, 100 iterations", *ours], race(peer, *ours.values(), turns=2), strict=True))
         ms = {name: 1000 * seconds / len(y) for name, (seconds, y) in timed.items()}
         for name, (_, y) in timed.items():

@@ -17,11 +17,12 @@ from gpusep.bss.whitening import Whitened
 from gpusep.dsp.elementwise import nonzero, power, reciprocal
 from gpusep.dsp.linalg import inverse, pseudo_inverse, transform
 from gpusep.dsp.steering import degrees, delay_matrix, plane_wave_delays
-from gpusep.dsp.stft import bin_frequencies
+from gpusep.dsp.stft import Stft, bin_frequencies
 from gpusep.errors import InputError
 from gpusep.methods.binwise_ica.fdica import StoppedLearning
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import DERIVED, Range, RecordingSetup, Spacing
+from gpusep.runtime.chunks import HELD_AT_ONCE
 
 PAPER_PERCENT = {1: 20.0, 2: 20.0, 3: 35.0, 4: 55.0}  # its Table 1, by the number of talkers
 LOADING = 1e-14
@@ -53,6 +54,10 @@ class Ebs(AnechoicMethod, StoppedLearning):
 
     def resolve(self, setup: RecordingSetup) -> Self:
         return super().resolve(setup).defaulting(energy_percent=PAPER_PERCENT[min(4, setup.sources)])
+
+    def largest(self, stft: Stft, x: Tensor) -> int:
+        """It forms the outer products of a few bins only, so its spectra have the room alone."""
+        return stft.bytes_of(x) // HELD_AT_ONCE
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         f = bin_frequencies(X, wanted.sample_rate).double()

@@ -43,8 +43,8 @@ class OnlineAuxIva(SpectralMethod):
     update: Update = "ip"
 
     def largest(self, stft: Stft, x: Tensor) -> int:
-        """A step works on the covariances of one frame, so many mixtures share it."""
-        return max(torch.cfloat.itemsize * x.shape[1] ** 2 * stft.nfft, stft.bytes_of(x) // 32)
+        """A step reads a single frame, so only a little of each spectrum has to be in the cache."""
+        return stft.bytes_of(x) // 32
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         (batch, M, bins, frames), N = X.shape, wanted.sources
