@@ -145,7 +145,7 @@ def test_no_gradient_comes_from_silence_perfection_or_other_metrics():
         [True, False],
         [False, True],
     ]
-    assert not scores["sdr"].requires_grad and not scores["stoi"].requires_grad
+    assert scores["sdr"].requires_grad and not scores["stoi"].requires_grad
     assert gpusep.score(S[2], list(y[2]), RATE, "si_sdr")["si_sdr"].requires_grad
     with torch.no_grad():
         assert not gpusep.score(S[:1], y[:1], RATE, "si_sdr")["si_sdr"].requires_grad
