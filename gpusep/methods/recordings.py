@@ -84,12 +84,12 @@ class Request:
             plan = given(live if self.is_screened else every, talkers)
             if self.is_screened and rank < self._needed:
                 complaints["have silent or identical channels, which cannot tell their talkers apart"] += 1
+                plan = changed(plan, is_degenerate=True)
             elif self.is_screened and set(plan.channels) != set(live):
                 used = ", ".join(map(str, plan.channels))
                 complaints[
                     f"have silent or identical channels, and {self.pipeline.name} had to use {used}"
                 ] += 1
-            if self.is_screened and (rank < self._needed or set(plan.channels) != set(live)):
                 plan = changed(plan, is_degenerate=True)
             if is_spread[item] and isinstance(plan.pipeline.separator, AnyMicMethod):
                 plan = changed(

@@ -34,9 +34,10 @@ def _einsum(equation: str, A: Tensor, B: Tensor) -> Tensor:
     summed = "".join(axis for axis in of_A if axis not in kept)
     size = dict(zip((*of_A, *of_B), (*A.shape[-len(of_A) :], *B.shape[-len(of_B) :]), strict=True))
     is_short = {axis: isinstance(length, int) and length <= SHORT_AXIS for axis, length in size.items()}
-    a, b = _arranged(A, of_A, kept + summed), _arranged(B, of_B, kept + summed)
-    if all(is_short[axis] for axis in summed):
-        return _sum(_arranged(_stored(A), of_A, kept + summed) * b, len(summed))
+    is_thin = all(is_short[axis] for axis in summed)
+    a, b = _arranged(_stored(A) if is_thin else A, of_A, kept + summed), _arranged(B, of_B, kept + summed)
+    if is_thin:
+        return _sum(a * b, len(summed))
     few = [axis for axis in kept if is_short[axis] and (axis in of_A) != (axis in of_B)]
     if few and of_A.endswith(summed) and of_B.endswith(summed):  # one pass over the other serves them all
         (rows, other), axis = (a, b) if few[-1] in of_A else (b, a), kept.index(few[-1]) - len(kept)

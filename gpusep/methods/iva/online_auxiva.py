@@ -15,7 +15,7 @@ from gpusep.bss.source_models import FLOOR, Contrast, frame_weight
 from gpusep.bss.tracking import gain_so_far, tracked_subspace
 from gpusep.bss.updates import Update, updated
 from gpusep.dsp.elementwise import power
-from gpusep.dsp.linalg import identity, matmul, matvec, trace
+from gpusep.dsp.linalg import identity, matmul, matvec, outer, trace
 from gpusep.dsp.stft import Stft
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
@@ -83,14 +83,14 @@ def frame_step(
     if has_spares:
         E = tracked_subspace(E, C)
         z = matvec(E, z)
-    outer, rate = _outer(z).unsqueeze(1), rate.unsqueeze(1)
+    present, rate = _outer(z).unsqueeze(1), rate.unsqueeze(1)
     # An output that finds no talker still counts a little of the most that its row could pass.
     floor = FLOOR * power(W).sum(2) @ power(z).mean(1).unsqueeze(-1)
     for _ in range(options.iterations):
         weight = frame_weight(
             power(matvec(W, z)).sum(-1, keepdim=True) + floor, options.contrast, x.shape[-1]
         )
-        V = _blended(past.V, rate, rate * weight[..., None, None], outer)
+        V = _blended(past.V, rate, rate * weight[..., None, None], present)
         W = updated(W, V, options.update)
     if options.contrast == "gauss":  # it leaves the scale free, which would drift out of range
         size = trace(V).mean(-1, keepdim=True)
@@ -101,7 +101,7 @@ def frame_step(
 
 
 def _outer(z: Tensor) -> Tensor:
-    return z.unsqueeze(2) * z.conj_physical().unsqueeze(1)
+    return outer(z, z.conj_physical())
 
 
 def _blended(past: Tensor, rate: Tensor, weight: Tensor, present: Tensor) -> Tensor:
