@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpusep.dsp.elementwise import peak
+from gpusep.dsp.elementwise import is_silent, peak
 from gpusep.errors import InputError
 from gpusep.io.arrays import Signal, as_tensor, like
 from gpusep.methods.base import Method, Stage
@@ -127,7 +127,7 @@ def separate(
         y, mics = _joined(parts, list(groups.values()), request.outputs)
         if is_learning and all(plan.is_degenerate for plan in groups):
             y = y.detach().requires_grad_()  # so that a training loop can go on
-    if lost := int((flat.any((1, 2)) & ~y.any((1, 2))).sum()):
+    if lost := int(flat[is_silent(y).all(1)].any((1, 2)).sum()):
         complaints.append(f"{lost} mixture(s) are not silent, but {kind.name} gave only silence")
     for complaint in (*complaints, *request.pipeline.without_effect(options, request.setup)):
         warnings.warn(complaint, RuntimeWarning, stacklevel=2)

@@ -120,7 +120,8 @@ class Options:
 
     def defaulting(self, **defaults: Any) -> Self:
         """A copy in which each of these options that is still ``DERIVED`` takes the given value."""
-        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        changes = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return replace(self, **changes) if changes else self
 
 
 def _choices(needed: Any) -> list[Any]:

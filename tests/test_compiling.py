@@ -3,7 +3,9 @@
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
 
 import pytest
 import torch
@@ -12,8 +14,10 @@ import gpusep
 from gpusep import testing
 from gpusep.io.usercode.ownership import is_own
 from gpusep.runtime import compiled_step, compiling
+from gpusep.runtime.chunks import CACHE_BYTES, in_chunks
 from gpusep.runtime.compiling import expecting
 from gpusep.runtime.iterate import iterate
+from gpusep.runtime.threads import team_of
 from gpusep.scenes.kinds import Room
 from tests.material import agreement_db, mixtures
 
@@ -86,6 +90,29 @@ def test_a_compiled_step_agrees_with_itself_and_serves_every_batch_and_length(mo
     before, shapes = counters["stats"]["unique_graphs"], ((1, 1.5), (3, 1.5), (2, 2), (1, 0.7))
     assert both_ways(monkeypatch, "ilrma", 2, 2, shapes, nfft=256) > testing.SAME_DB
     assert counters["stats"]["unique_graphs"] == before + 1
+
+
+@needs_a_compiler
+def test_workers_leave_compiling_to_the_caller_and_then_share_the_code(monkeypatch):
+    monkeypatch.setenv("GPUSEP_COMPILE", "always")
+    compilers, compile, workers = [], compiling._compiled, set()
+
+    def noted(*arguments):
+        compiled = compile(*arguments)
+        compilers.append((threading.current_thread(), torch.get_num_threads()))
+        return compiled
+
+    def work(x, meet=bool):
+        meet()
+        workers.add(threading.get_ident())
+        return iterate(torch.mul, x, 2, times=3, frames=x.shape[-1])
+
+    monkeypatch.setattr(compiling, "_compiled", noted)
+    for frames, meet in ((50, bool), (5000, threading.Barrier(2, timeout=60).wait)):
+        x = torch.rand(4, frames)
+        with team_of(2), torch.no_grad():
+            assert torch.equal(in_chunks(partial(work, meet=meet), x, largest=CACHE_BYTES), 8 * x)
+    assert compilers == [(threading.current_thread(), 1)] and len(workers) >= 2
 
 
 @needs_a_compiler

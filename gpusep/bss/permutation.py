@@ -115,18 +115,17 @@ def _choice(order: Tensor) -> Tensor:
     return (order.unsqueeze(-2) == torch.arange(order.shape[-1], device=order.device)[:, None]).float()
 
 
-def _by_joining_bands(envelopes: Tensor) -> Tensor:
-    batch, bins, size, _ = envelopes.shape
-    order = torch.arange(size, device=envelopes.device).repeat(batch, bins, 1)
-    bands, width = envelopes, 1
-    while bands.shape[1] > 1:
-        pairs = bands.shape[1] // 2
-        lower, upper = bands[:, : 2 * pairs : 2], bands[:, 1::2]
-        match = best_order(lower @ upper.mT)
-        bands = torch.cat([lower + _taken(upper, match), bands[:, 2 * pairs :]], 1)
-        band = torch.arange(bins, device=envelopes.device) // width
-        matched = order.gather(-1, match[:, (band // 2).clamp_max(pairs - 1)])
-        order, width = torch.where(band[:, None] % 2 == 1, matched, order), 2 * width
+def _by_joining_bands(bands: Tensor) -> Tensor:
+    """Each odd band is matched to the one below, and the pairs are then ordered as bands of their own."""
+    batch, count, size, _ = bands.shape
+    if count == 1:
+        return torch.arange(size, device=bands.device).repeat(batch, 1, 1)
+    pairs = count // 2
+    lower, upper = bands[:, : 2 * pairs : 2], bands[:, 1::2]
+    match = best_order(lower @ upper.mT)
+    joined = _by_joining_bands(torch.cat([lower + _taken(upper, match), bands[:, 2 * pairs :]], 1))
+    order = torch.stack([joined, joined], 2).flatten(1, 2)[:, :count]
+    order[:, 1::2] = match.gather(-1, joined[:, :pairs])
     return order
 
 

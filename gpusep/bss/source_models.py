@@ -11,7 +11,8 @@ FLOOR = 1e-6  # of an output's mean power: single-precision products resolve no 
 
 def frame_weight(power: Tensor, contrast: Contrast, bins: int) -> Tensor:
     """``G'(r) / r`` for outputs whose ``power`` ``(..., frame)`` is summed over the bins."""
-    power = power.clamp_min(0) + (FLOOR * power.mean(-1, keepdim=True).abs() + 1e-20)
+    floor = power.mean(-1, keepdim=True).abs().clamp_min(1e-14)
+    power = torch.add(power.clamp_min(0), floor, alpha=FLOOR)
     return (power / bins).rsqrt() if contrast == "laplace" else bins / power
 
 
@@ -35,7 +36,7 @@ class Nmf(NamedTuple):
         return cls(*(1 + 0.1 * seeded(*shape, like=Z, seed=k) for k, shape in enumerate(shapes)))
 
     def power(self) -> Tensor:
-        return torch.einsum("bnfk,bnkt->bnft", self.bases, self.activations)
+        return self.bases @ self.activations
 
     def weight(self) -> Tensor:
         """The reciprocal of each unit's power."""
@@ -43,12 +44,12 @@ class Nmf(NamedTuple):
 
     def with_bases(self, over: Tensor, under: Tensor) -> Self:
         """The multiplicative update, from the negative and positive parts of the gradient."""
-        over, under = (torch.einsum("bnkt,bnft->bnfk", self.activations, part) for part in (over, under))
-        return self._replace(bases=multiplied(self.bases, over, under))
+        T, V = self
+        return self._replace(bases=multiplied(T, over @ V.mT, under @ V.mT))
 
     def with_activations(self, over: Tensor, under: Tensor) -> Self:
-        over, under = (torch.einsum("bnfk,bnft->bnkt", self.bases, part) for part in (over, under))
-        return self._replace(activations=multiplied(self.activations, over, under))
+        T, V = self
+        return self._replace(activations=multiplied(V, T.mT @ over, T.mT @ under))
 
 
 def gradient_parts(power: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

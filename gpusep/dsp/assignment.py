@@ -20,7 +20,7 @@ def best_order(score: Tensor) -> Tensor:
     orders, picks = _permutations(sources, outputs, score.device)
 
     def best(flat: Tensor) -> Tensor:
-        return orders[(flat @ picks.to(flat.dtype)).argmax(-1)]
+        return orders.index_select(0, (flat @ picks.to(flat.dtype)).max(-1).indices)
 
     order = in_chunks(best, score.reshape(-1, sources * outputs), largest=score.itemsize * len(orders))
     return order.reshape(score.shape[:-1])

@@ -17,6 +17,11 @@ def energy(signal: Tensor) -> Tensor:
     return torch.linalg.vector_norm(signal, dim=-1, dtype=torch.float64).square()
 
 
+def is_silent(signal: Tensor) -> Tensor:
+    """Along the last axis. ``any`` would first convert every sample."""
+    return (signal.amax(-1) == 0) & (signal.amin(-1) == 0)
+
+
 def relative(P: Tensor, to: Tensor | None = None) -> Tensor:
     """Powers over their own mean along the last axis, or over that of others."""
     return P / ((P if to is None else to).mean(-1, keepdim=True) + tiny(P))

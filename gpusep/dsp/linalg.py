@@ -180,7 +180,7 @@ def eigh(R: Tensor) -> tuple[Tensor, Tensor]:
         grades = 16 * torch.finfo(R.dtype).eps * torch.arange(R.shape[-2], device=R.device).unsqueeze(-1)
         R = plus_diagonal(R, grades * diagonal(R.real))
     by_bin = R.movedim(-1, -3)
-    workspace = 2**18 if R.is_cuda else 0  # cuSOLVER asks four times this for each matrix, however small
-    values, vectors = in_chunks(torch.linalg.eigh, by_bin.flatten(0, -3), largest=workspace)
+    workspace = 2**20 if R.is_cuda else 0  # which cuSOLVER asks for each matrix, however small
+    values, vectors = in_chunks(torch.linalg.eigh, by_bin.flatten(0, -3), largest=workspace, held=1)
     values, vectors = values.view(by_bin.shape[:-1]), vectors.view(by_bin.shape)
     return values.flip(-1).mT.contiguous(), vectors.flip(-1).movedim(-3, -1).contiguous()

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gpusep.io.usercode.opened import OUR_THREADS
+from gpusep.runtime.threads import OUR_THREADS
 
 BUSY_DEVICES = ("cpu",)  # which leave no core idle for the host
 

@@ -10,7 +10,7 @@ from gpusep.dsp.stft import Stft, Window, power_of_two
 from gpusep.methods.base import AnyMicMethod, Stage
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import DERIVED, Samples
-from gpusep.runtime.chunks import HELD_AT_ONCE, in_chunks
+from gpusep.runtime.chunks import in_chunks
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ class SpectralMethod(FramedMethod):
     """A method that needs nothing but the spectra, so that ``per_bin`` mixing can feed it."""
 
     takes_spectra = True
-    rewrites_units: ClassVar[bool] = False  # whether each iteration writes a value for every unit
+    held: ClassVar[int] = (
+        1  # tensors of the largest size; more if each iteration writes a value for every unit
+    )
 
     @abstractmethod
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
@@ -62,9 +64,8 @@ class SpectralMethod(FramedMethod):
         return self.separate(stft.forward(x), wanted)
 
     def largest(self, stft: Stft, x: Tensor) -> int:
-        """The bytes of a mixture's outer products. If iterations only read them, they have the room alone."""
-        products = stft.bytes_of(x) * x.shape[1] // 2
-        return products if self.rewrites_units else products // HELD_AT_ONCE
+        """The bytes of a mixture's largest tensor: its outer products."""
+        return stft.bytes_of(x) * x.shape[1] // 2
 
     def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage:
         stft, wanted = self.stft(mixture.sample_rate), WantedOutputs(mixture.sample_rate, mics)
@@ -83,5 +84,6 @@ class SpectralMethod(FramedMethod):
             of_chunk,
             mixture.waveform if mixture.spectra is None else mixture.spectra,
             largest=self.largest(stft, mixture.waveform),
+            held=self.held,
         )
         return Stage(self.stage_names[0], estimate, mics, details=dict(zip(names, details, strict=True)))

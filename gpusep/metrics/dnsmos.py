@@ -16,10 +16,10 @@ from torch import Tensor
 
 from gpusep.errors import require_extra
 from gpusep.io.models import Model, loading
-from gpusep.io.usercode.opened import OUR_THREADS
 from gpusep.metrics.declaration import Metric
 from gpusep.metrics.judges import judged
 from gpusep.metrics.scorer import Match
+from gpusep.runtime.threads import OUR_THREADS
 
 RATE = 16_000
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gpusep.dsp.assignment import reorder
+from gpusep.dsp.elementwise import is_silent
 from gpusep.dsp.stft import Stft, mask_stft
 from gpusep.io.usercode.code import UserCode
 from gpusep.metrics.bss_eval import TAPS
@@ -122,15 +123,15 @@ class Match:
 
     @cached_property
     def silent_estimate(self) -> Tensor:
-        return _is_silent(self.outputs).gather(-1, self.order)
+        return is_silent(self.outputs).gather(-1, self.order)
 
     @cached_property
     def silent_reference(self) -> Tensor:
-        return _is_silent(self.reference)
+        return is_silent(self.reference)
 
     def is_silent_for(self, metric: Metric) -> Tensor:
         if metric.takes_every_channel:
-            return torch.stack([_is_silent(images).all(-1) for images in self.images]).any(0)
+            return torch.stack([is_silent(images).all(-1) for images in self.images]).any(0)
         return self.silent_reference | (self.silent_estimate & (not metric.counts_failures))
 
     def scores(self, metrics: Sequence[Metric]) -> dict[str, Tensor]:
@@ -142,7 +143,3 @@ class Match:
                     missing = self.is_silent_for(metric) | values.isinf()
                     self._computed[metric] = values.masked_fill(missing, torch.nan)
         return {metric.name: self._computed[metric] for metric in metrics}
-
-
-def _is_silent(signal: Tensor) -> Tensor:
-    return (signal.amax(-1) == 0) & (signal.amin(-1) == 0)

@@ -4,12 +4,21 @@ There is one rule: as many items as let a few of the work's largest tensors fit 
 """
 
 import math
+import threading
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from gpusep.runtime.threads import in_turn, side_by_side, workers
 
 CACHE_BYTES = 12 * 2**20
+SHARED_BYTES = (
+    2**27
+)  # an item that holds more is taken alone: it has enough for every thread, and memory counts
 HELD_AT_ONCE = 4  # tensors of the largest size, which a line reads and writes and the next one needs
 BYTES_AT_ONCE = 2**24  # of a caller's input, so that memory does not grow with the batch
 GPU_SHARE = 32  # a GPU works on this fraction of its memory where a CPU works on its cache
@@ -29,15 +38,16 @@ def room_on(device: torch.device) -> int:
 
 
 def in_chunks[Tensors: (Tensor, tuple[Tensor, ...])](
-    function: Callable[..., Tensors], *tensors: Tensor, largest: int = 0
+    function: Callable[..., Tensors], *tensors: Tensor, largest: int = 0, held: int = HELD_AT_ONCE
 ) -> Tensors:
     """``function`` over the first axis, in parts that fit a CPU's cache or a share of a GPU's memory.
 
-    ``largest`` is the bytes of the largest tensor that it makes of one item, if its inputs are smaller.
+    ``largest`` is the bytes of the largest tensor that it makes of one item, if its inputs are smaller,
+    and it needs so many of those ``held`` at once. On a CPU, several threads call it.
     """
-    first = tensors[0]
-    size = room_on(first.device) // (HELD_AT_ONCE * max(largest or max(t[0].nbytes for t in tensors), 1))
-    return in_groups(function, *tensors, most=size)
+    first, item_bytes = tensors[0], held * max(largest or max(t[0].nbytes for t in tensors), 1)
+    at_once = workers() if first.is_cpu and item_bytes <= SHARED_BYTES else 1
+    return in_groups(function, *tensors, most=room_on(first.device) // item_bytes, at_once=at_once)
 
 
 def in_parts[Tensors: (Tensor, tuple[Tensor, ...])](
@@ -49,22 +59,28 @@ def in_parts[Tensors: (Tensor, tuple[Tensor, ...])](
 
 
 def in_groups[Tensors: (Tensor, tuple[Tensor, ...])](
-    function: Callable[..., Tensors], *tensors: Tensor, most: int
+    function: Callable[..., Tensors], *tensors: Tensor, most: int, at_once: int = 1
 ) -> Tensors:
     """In groups of up to ``most`` items, and at least one. A CPU's threads get equal shares of each."""
     count, most = len(tensors[0]), max(1, most)
     if count <= most:
         return function(*tensors)
-    unit = min(most, torch.get_num_threads()) if tensors[0].is_cpu else 1
-    groups = math.ceil(count / (most - most % unit))
-    size = unit * math.ceil(count / groups / unit)
-    wholes: list[Tensor] = []
-    for start in range(0, count, size):
+    unit = min(most, torch.get_num_threads() // at_once) if tensors[0].is_cpu else 1
+    groups = at_once * math.ceil(count / (most - most % unit) / at_once)
+    size, lock = unit * math.ceil(count / groups / unit), threading.Lock()
+    wholes: list[Any] = []
+
+    def of_group(start: int) -> None:
         result = function(*(tensor[start : start + size] for tensor in tensors))
-        wholes = wholes or [_room_for(count, part) for part in parts_of(result)]
-        for whole, part in zip(wholes, parts_of(result), strict=True):
+        with lock:
+            if not wholes:
+                wholes.append(tree_map(partial(_room_for, count), result))
+        for whole, part in zip(parts_of(wholes[0]), parts_of(result), strict=True):
             whole[start : start + size] = part
-    return wholes[0] if isinstance(result, Tensor) else tuple(wholes)
+
+    run = side_by_side if at_once > 1 else in_turn
+    run([partial(of_group, start) for start in range(0, count, size)])
+    return wholes[0]
 
 
 def _room_for(count: int, part: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ from gpusep.runtime.planar import Planar
 TYPICAL_BATCH = 3  # no multiple of the threads, so that they share out the inner loops too
 OPTIONS: dict[str, Any] = {
     "compile_threads": 1,  # or a pool of processes would outlive the call
+    "cpp_wrapper": True,  # a whole step is one call, which frees the interpreter for other workers
+    "cpp_cache_precompile_headers": False,  # which would take as long as compiling ten steps saves
     "unroll_reductions_threshold": SHORT_AXIS + 1,
     "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds, as BLAS has
     "size_asserts": False,

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from torch.utils._pytree import tree_leaves
 
 from gpusep.errors import InputError, one_line
 from gpusep.runtime.signals import pass_on_if_signalled
+from gpusep.runtime.threads import afterwards, insist_on_being_alone
 
 if TYPE_CHECKING:
     from gpusep.runtime.compiled_step import CompiledStep
@@ -51,6 +53,9 @@ class _Account:
     break_even: float | None = None  # likewise
     compiled: "CompiledStep | None" = None
 
+    def add(self, bytes_read: int) -> None:
+        self.bytes_read += bytes_read
+
 
 _accounts: dict[Hashable, _Account] = {}
 _seconds_compiling = 0.0
@@ -63,7 +68,9 @@ def compiled_result[S](
     choice, leaves = compiling_choice(), tree_leaves((state, data))
     if choice == "never":
         return None
-    account = _accounts.setdefault((step, *(_form(leaf, frames) for leaf in leaves)), _Account())
+    account = _accounts.setdefault(
+        (step, torch.get_num_threads(), *(_form(leaf, frames) for leaf in leaves)), _Account()
+    )
     if not (account.compiled or choice == "always" or _repays(account, step, (state, *data), times)):
         return None
     try:
@@ -93,6 +100,7 @@ def seconds_compiling() -> float:
 
 def _compiled(step: Callable[..., Any], state: Any, data: tuple[Any, ...], frames: int) -> "CompiledStep":
     global _seconds_compiling
+    insist_on_being_alone()  # the compiler changes flags that every thread reads
     start, validates = time.perf_counter(), Distribution._validate_args
     try:
         from gpusep.runtime.compiled_step import CompiledStep  # takes seconds
@@ -115,7 +123,7 @@ def _repays(account: _Account, step: Callable[..., Any], arguments: tuple[Any, .
     tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)]
     size, items = sum(tensor.nbytes for tensor in tensors), len(tensors[0])
     work = max(size * times * max(items, _items_to_come.get()) / items, account.bytes_read / 2)
-    account.bytes_read += size * times
+    afterwards(partial(account.add, size * times))
     if work < FEWEST_BYTES:
         return False
     if account.break_even is None:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from gpusep.dsp.stft import Stft
 from gpusep.errors import InputError
-from gpusep.io.usercode.opened import OUR_THREADS
 from gpusep.options import RecordingSetup
+from gpusep.runtime.threads import OUR_THREADS
 from gpusep.scenes.acoustics.diffuse import diffuse
 from gpusep.scenes.acoustics.shoebox import Shoebox
 from gpusep.scenes.acoustics.space import Layout, Space

@@ -15,8 +15,8 @@ from typing import Any
 from gpusep.io.files import below, content_digest, digest, spelling
 from gpusep.io.usercode.ownership import is_own
 from gpusep.io.usercode.source import statements_of
+from gpusep.runtime.threads import OUR_THREADS
 
-OUR_THREADS = "gpusep"  # the start of their names
 WRITTEN = "written"  # in place of the digest of a file that the code itself writes
 CLOCK_TICK = 0.02  # seconds, by which a file's time may lag
 

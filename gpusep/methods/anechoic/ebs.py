@@ -22,7 +22,6 @@ from gpusep.errors import InputError
 from gpusep.methods.binwise_ica.fdica import StoppedLearning
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import DERIVED, Range, RecordingSetup, Spacing
-from gpusep.runtime.chunks import HELD_AT_ONCE
 
 PAPER_PERCENT = {1: 20.0, 2: 20.0, 3: 35.0, 4: 55.0}  # its Table 1, by the number of talkers
 LOADING = 1e-14
@@ -56,8 +55,8 @@ class Ebs(AnechoicMethod, StoppedLearning):
         return super().resolve(setup).defaulting(energy_percent=PAPER_PERCENT[min(4, setup.sources)])
 
     def largest(self, stft: Stft, x: Tensor) -> int:
-        """It forms the outer products of a few bins only, so its spectra have the room alone."""
-        return stft.bytes_of(x) // HELD_AT_ONCE
+        """It forms the outer products of a few bins only."""
+        return stft.bytes_of(x)
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         f = bin_frequencies(X, wanted.sample_rate).double()

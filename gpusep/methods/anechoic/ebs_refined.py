@@ -26,6 +26,7 @@ from gpusep.dsp.stft import Stft, bin_frequencies
 from gpusep.methods.anechoic.ebs import AnechoicMethod
 from gpusep.methods.spectral import Separated, WantedOutputs
 from gpusep.options import Range
+from gpusep.runtime.chunks import HELD_AT_ONCE
 
 FIRST_DOUBT, LAST_DOUBT = 1e-5, 1e-12  # the model's error, as a share of a bin's power
 NARROW_BAND_ERROR = 1e-7  # the STFT's own, likewise
@@ -39,7 +40,7 @@ Unmix = Callable[[Paths, Tensor], Tensor]  # the outputs' spectra, for a model a
 @dataclass(frozen=True, kw_only=True)
 class EbsRefined(AnechoicMethod):
     name = "ebs_refined"
-    rewrites_units = True
+    held = HELD_AT_ONCE
 
     refinements: Annotated[int, Range(0, 100)] = 4  # on the STFT, then as many on exact outputs
 

@@ -12,6 +12,7 @@ from gpusep.dsp.elementwise import power
 from gpusep.dsp.outer import BinProducts
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import Iterations, Range
+from gpusep.runtime.chunks import HELD_AT_ONCE
 from gpusep.runtime.iterate import iterate
 
 
@@ -19,7 +20,7 @@ from gpusep.runtime.iterate import iterate
 class Ilrma(SpectralMethod):
     name = "ilrma"
     is_differentiable = True
-    rewrites_units = True
+    held = HELD_AT_ONCE
 
     bases: Annotated[int, Range(1, 256)] = 2
     iterations: Iterations = 50

@@ -44,7 +44,7 @@ class OnlineAuxIva(SpectralMethod):
 
     def largest(self, stft: Stft, x: Tensor) -> int:
         """A step reads a single frame, so only a little of each spectrum has to be in the cache."""
-        return stft.bytes_of(x) // 32
+        return stft.bytes_of(x) // 8
 
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
         (batch, M, bins, frames), N = X.shape, wanted.sources

@@ -6,10 +6,9 @@ Each component ``Q x`` loses what earlier frames predict of it, and FastMNMF2 mo
 from dataclasses import dataclass, replace
 
 from gpusep.bss.whitening import Whitened
-from gpusep.dsp.outer import BinProducts
 from gpusep.methods.footprint import Footprint
 from gpusep.methods.iva.prediction import Prediction
-from gpusep.methods.spatial_models.fastmnmf import FastMnmf, Model, fastmnmf
+from gpusep.methods.spatial_models.fastmnmf import FastMnmf, Model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +20,6 @@ class ArFastMnmf(Prediction, FastMnmf):
     def fitted(self, white: Whitened, talkers: int) -> tuple[Whitened, Model]:
         dry, model = white.Z, self.starting_model(white, talkers)
         for iterations in self.turns(self.iterations):
-            model = fastmnmf(BinProducts.of(dry), model, iterations, self.update)
+            model = self.iterated(dry, model, iterations)
             dry = self.dereverberated(white.Z, model.Q, model.weight())
         return replace(white, Z=dry), model

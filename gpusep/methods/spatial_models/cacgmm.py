@@ -9,6 +9,7 @@ from gpusep.bss.scaling import at_mics
 from gpusep.bss.source_models import seeded
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import Iterations
+from gpusep.runtime.chunks import HELD_AT_ONCE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +17,7 @@ class Cacgmm(SpectralMethod):
     name = "cacgmm"
     version = 3
     needs_a_channel_per_source = False
-    rewrites_units = True
+    held = HELD_AT_ONCE
 
     iterations: Iterations = 30
     noise_class: bool = True

@@ -23,6 +23,7 @@ from gpusep.errors import InputError
 from gpusep.methods.iva.start import iva_start
 from gpusep.methods.spectral import Separated, SpectralMethod, WantedOutputs
 from gpusep.options import DERIVED, MAX_CHANNELS, Iterations, Range, RecordingSetup
+from gpusep.runtime.chunks import HELD_AT_ONCE
 from gpusep.runtime.iterate import iterate
 
 LEAK = 0.01  # the starting weight of a source in the components that are not its own
@@ -50,7 +51,7 @@ class FastMnmf(SpectralMethod):
     name = "fastmnmf"
     version = 2
     needs_a_channel_per_source = False
-    rewrites_units = True
+    held = HELD_AT_ONCE
 
     bases: Annotated[int, Range(1, 256)] = 8
     iterations: Iterations = 50
@@ -88,7 +89,14 @@ class FastMnmf(SpectralMethod):
     def fitted(self, white: Whitened, talkers: int) -> tuple[Whitened, Model]:
         """A model, and the channels that it describes."""
         model = self.starting_model(white, talkers)
-        return white, fastmnmf(BinProducts.of(white.Z), model, self.iterations, self.update)
+        return white, self.iterated(white.Z, model, self.iterations)
+
+    def iterated(self, Z: Tensor, model: Model, times: int) -> Model:
+        products = BinProducts.of(Z)
+        # Digital silence says nothing of the noise, and would drive it to zero.
+        heard = (products.power(model.Q).sum((1, 2)) > 0).to(model.g.dtype).unsqueeze(1)
+        data = products, heard, self.update, self.noise_class
+        return iterate(fastmnmf_step, model, *data, times=times, frames=products.frames)
 
     def starting_model(self, white: Whitened, talkers: int) -> Model:
         Z, size = white.Z, self.components
@@ -127,13 +135,9 @@ def circular_weights(components: int, talkers: int, device: torch.device) -> Ten
     return (1 - (m - n * (components - 1) / (talkers - 1)).abs()).clamp_min(LEAK)  # or lie evenly along them
 
 
-def fastmnmf(products: BinProducts, model: Model, iterations: int, update: Update) -> Model:
-    # Digital silence says nothing of the noise, and would drive it to zero.
-    heard = (products.power(model.Q).sum((1, 2)) > 0).to(model.g.dtype).unsqueeze(1)
-    return iterate(fastmnmf_step, model, products, heard, update, times=iterations, frames=products.frames)
-
-
-def fastmnmf_step(model: Model, products: BinProducts, heard: Tensor, update: Update) -> Model:
+def fastmnmf_step(
+    model: Model, products: BinProducts, heard: Tensor, update: Update, has_noise: bool
+) -> Model:
     """``heard`` ``(batch, 1, frame)`` is 1 for the frames that count."""
     Q, g, spectra, noise = _rescaled(model)
     P = products.power(Q).contiguous()
@@ -146,7 +150,8 @@ def fastmnmf_step(model: Model, products: BinProducts, heard: Tensor, update: Up
     source_power = spectra.power()
     parts = gradient_parts(P, _weight(g, source_power, noise))
     g = multiplied(g, *(torch.einsum("bmft,bnft->bmn", part, source_power) for part in parts))
-    noise = multiplied(noise, *(torch.einsum("bmft,bot->bmfo", part, heard) for part in parts)) * (noise > 0)
+    if has_noise:
+        noise = multiplied(noise, *(torch.einsum("bmft,bot->bmfo", part, heard) for part in parts))
 
     V = products.covariance(_weight(g, source_power, noise))
     V = V * nonzero(heard.mean(-1)).reciprocal()[..., None, None, None]  # the mean over those that count

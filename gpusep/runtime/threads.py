@@ -1,0 +1,119 @@
+"""Working on several chunks side by side, each on its own cores.
+
+torch shares out one operation at a time. On tensors that fit a cache, two threads are then hardly quicker
+than one: many operations are too small to split, and the rest wait for each other's half.
+"""
+
+import ctypes
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from functools import cache
+
+import torch
+
+OUR_THREADS = "gpusep"  # the start of their names
+MOST_WORKERS = 4  # they take turns at the interpreter between operations; further cores join their teams
+SOFT_PAUSE = 1
+Task = Callable[[], None]
+_may_share = ContextVar("whether tasks may start side by side", default=True)
+_deferred: ContextVar[list[Task] | None] = ContextVar("what waits for the other workers", default=None)
+
+
+class _MustBeAlone(BaseException):
+    """No ``Exception``, which the work might catch."""
+
+
+def workers() -> int:
+    """How many tasks may run side by side. A backward pass needs its graph in one order."""
+    is_free = _may_share.get() and not torch.is_grad_enabled()
+    return (
+        min(torch.get_num_threads(), MOST_WORKERS)
+        if is_free and hasattr(_runtime(), "omp_pause_resource_all")
+        else 1
+    )
+
+
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    """For code that is not ours, and may not expect to be run by two threads."""
+    token = _may_share.set(False)
+    try:
+        yield
+    finally:
+        _may_share.reset(token)
+
+
+def side_by_side(tasks: Sequence[Task]) -> None:
+    """Each task has an equal share of the threads, and may be run twice. The caller's thread takes part."""
+    count, deferred = min(workers(), len(tasks)), list[Task]()
+    team, is_inference = torch.get_num_threads() // count, torch.is_inference_mode_enabled()
+    waiting = deque(tasks)
+
+    def work() -> None:
+        _deferred.set(deferred)
+        try:
+            with team_of(team), one_at_a_time(), torch.inference_mode(is_inference), torch.no_grad():
+                while task := _next_of(waiting):
+                    task()
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, the others stop too
+
+    _runtime().omp_pause_resource_all(SOFT_PAUSE)  # or the caller's idle team would spin on the others' cores
+    try:
+        with ThreadPoolExecutor(count, OUR_THREADS) as pool:
+            others = [pool.submit(copy_context().run, work) for _ in range(count - 1)]
+            copy_context().run(work)
+        for other in others:
+            other.result()
+    except _MustBeAlone:
+        deferred = list(tasks)
+    with team_of(team), one_at_a_time():
+        in_turn(deferred)
+
+
+def in_turn(tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        task()
+
+
+def insist_on_being_alone() -> None:
+    """Tasks that are running side by side start again, one after another."""
+    if _deferred.get() is not None:
+        raise _MustBeAlone
+
+
+def afterwards(task: Task) -> None:
+    """At once, or when all that runs side by side is done, so that none of it depends on who is quicker."""
+    if (deferred := _deferred.get()) is None:
+        task()
+    else:
+        deferred.append(task)
+
+
+def _next_of(waiting: deque[Task]) -> Task | None:
+    with suppress(IndexError):
+        return waiting.popleft()
+    return None
+
+
+@contextmanager
+def team_of(size: int) -> Iterator[None]:
+    """For this thread alone, where ``torch.set_num_threads`` would reach every later thread too."""
+    usual = torch.get_num_threads()  # which also has torch set up a new thread first
+    set_mkl = getattr(_runtime(), "MKL_Set_Num_Threads_Local", int)  # ARM has no MKL
+    _runtime().omp_set_num_threads(size)
+    usual_of_mkl = set_mkl(size)
+    try:
+        yield
+    finally:
+        _runtime().omp_set_num_threads(usual)
+        set_mkl(usual_of_mkl)
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    """The libraries that torch is linked to. Windows does not show them, and has one worker."""
+    return ctypes.CDLL(torch._C.__file__)
