@@ -93,26 +93,25 @@ def test_a_compiled_step_agrees_with_itself_and_serves_every_batch_and_length(mo
 
 
 @needs_a_compiler
-def test_workers_leave_compiling_to_the_caller_and_then_share_the_code(monkeypatch):
+def test_workers_leave_compiling_to_the_caller_also_for_a_length_that_needs_it_again(monkeypatch):
     monkeypatch.setenv("GPUSEP_COMPILE", "always")
-    compilers, compile, workers = [], compiling._compiled, set()
+    compilers, compile_for = [], compiled_step.CompiledStep.compile_for
 
-    def noted(*arguments):
-        compiled = compile(*arguments)
-        compilers.append((threading.current_thread(), torch.get_num_threads()))
-        return compiled
+    def noted(self, state, data, frames):
+        compilers.append((frames, threading.current_thread(), torch.get_num_threads()))
+        compile_for(self, state, data, frames)
 
-    def work(x, meet=bool):
+    def work(x, meet):
         meet()
-        workers.add(threading.get_ident())
-        return iterate(torch.mul, x, 2, times=3, frames=x.shape[-1])
+        return iterate(centred, x, times=3, frames=x.shape[-1])
 
-    monkeypatch.setattr(compiling, "_compiled", noted)
-    for frames, meet in ((50, bool), (5000, threading.Barrier(2, timeout=60).wait)):
+    monkeypatch.setattr(compiled_step.CompiledStep, "compile_for", noted)
+    for frames, meet in ((50, bool), (70, threading.Barrier(2, timeout=60).wait), (5000, bool)):
         x = torch.rand(4, frames)
         with team_of(2), torch.no_grad():
-            assert torch.equal(in_chunks(partial(work, meet=meet), x, largest=CACHE_BYTES), 8 * x)
-    assert compilers == [(threading.current_thread(), 1)] and len(workers) >= 2
+            found = in_chunks(partial(work, meet=meet), x, largest=CACHE_BYTES)
+        torch.testing.assert_close(found, centred(x))
+    assert compilers == [(frames, threading.current_thread(), 1) for frames in (50, 5000)]
 
 
 @needs_a_compiler
@@ -120,6 +119,10 @@ def test_steps_that_differ_only_in_an_option_share_no_code_from_the_cache(monkey
     monkeypatch.setenv("GPUSEP_COMPILE", "always")
     found = [iterate(torch.mul, torch.ones(1, 50), factor, times=2, frames=50) for factor in (2, 3)]
     assert [x.mean() for x in found] == [4, 9]
+
+
+def centred(x):
+    return x - x.mean(-1, keepdim=True)
 
 
 def doubling(x):
@@ -132,7 +135,10 @@ def compiled_calls(monkeypatch):
     calls = []
 
     class Counted:
-        def __init__(self, step, state, data, frames):
+        def __init__(self, step, state, data):
+            pass
+
+        def compile_for(self, state, data, frames):
             pass
 
         def repeated(self, state, data, times, frames):

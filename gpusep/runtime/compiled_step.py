@@ -26,9 +26,12 @@ OPTIONS: dict[str, Any] = {
 
 
 class CompiledStep:
-    """For arguments like these, with any number of items and of frames. torch keeps the code on disk."""
+    """For arguments like these, with any number of items and of frames. torch keeps the code on disk.
 
-    def __init__(self, step: Callable[..., Any], state: Any, data: tuple[Any, ...], frames: int) -> None:
+    Only ``compile_for`` compiles. It is needed again for thousands of frames, which are summed another way.
+    """
+
+    def __init__(self, step: Callable[..., Any], state: Any, data: tuple[Any, ...]) -> None:
         blank = tree_map_only(Tensor, lambda tensor: tensor.new_empty(0), (state, *data))
 
         @torch.compiler.allow_in_graph  # so that it is traced as it runs, through Lowering
@@ -37,24 +40,33 @@ class CompiledStep:
                 state = step(*_joined(parts, blank, Planar))
             return _parts(state)
 
-        self.on_parts = torch.compile(  # type: ignore[call-overload]
-            lambda *parts: on_parts(*parts),
-            fullgraph=True,
-            dynamic=False,
-            isolate_recompiles=True,
-            options=OPTIONS,
-        )
-        with _quietly():
-            self.repeated(state, data, 1, frames)
+        def if_compiled(*parts: Tensor) -> tuple[Tensor, ...] | None:
+            return on_parts(*parts) if torch.compiler.is_dynamo_compiling() else None
 
-    def repeated[S](self, state: S, data: tuple[Any, ...], times: int, frames: int) -> S:
-        with torch.inference_mode(False), torch.no_grad():
-            parts, fixed = (
-                [_with_free_axes(part, frames) for part in _parts(tree)] for tree in (state, data)
-            )
-            for _ in range(times):
-                parts = self.on_parts(*parts, *fixed)
-        return _joined(parts, state, torch.complex)
+        if_compiled.__code__ = (
+            if_compiled.__code__.replace()
+        )  # its own, for torch to keep this step's code on
+        self.compiling = torch.compile(if_compiled, fullgraph=True, dynamic=False, options=OPTIONS)
+        self.compiled = torch._dynamo.run(if_compiled)
+
+    def compile_for(self, state: Any, data: tuple[Any, ...], frames: int) -> None:
+        with _quietly():
+            _repeated(self.compiling, state, data, 1, frames)
+
+    def repeated[S](self, state: S, data: tuple[Any, ...], times: int, frames: int) -> S | None:
+        """None if it has yet to be compiled for these."""
+        return _repeated(self.compiled, state, data, times, frames)
+
+
+def _repeated[S](
+    step: Callable[..., Any], state: S, data: tuple[Any, ...], times: int, frames: int
+) -> S | None:
+    with torch.inference_mode(False), torch.no_grad():
+        parts, fixed = ([_with_free_axes(part, frames) for part in _parts(tree)] for tree in (state, data))
+        for _ in range(times):
+            if (parts := step(*parts, *fixed)) is None:
+                return None
+    return _joined(parts, state, torch.complex)
 
 
 def _with_free_axes(part: Tensor, frames: int) -> Tensor:

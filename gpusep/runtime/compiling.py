@@ -74,7 +74,13 @@ def compiled_result[S](
     if not (account.compiled or choice == "always" or _repays(account, step, (state, *data), times)):
         return None
     try:
-        account.compiled = account.compiled or _compiled(step, state, data, frames)
+        if account.compiled and (result := account.compiled.repeated(state, data, times, frames)) is not None:
+            return result
+        with _compiling():
+            from gpusep.runtime.compiled_step import CompiledStep  # takes seconds
+
+            account.compiled = account.compiled or CompiledStep(step, state, data)
+            account.compiled.compile_for(state, data, frames)
         return account.compiled.repeated(state, data, times, frames)
     except Exception as error:  # no compiler, no room for its cache, or torch.compile switched off
         pass_on_if_signalled(error)
@@ -98,14 +104,13 @@ def seconds_compiling() -> float:
     return _seconds_compiling
 
 
-def _compiled(step: Callable[..., Any], state: Any, data: tuple[Any, ...], frames: int) -> "CompiledStep":
+@contextmanager
+def _compiling() -> Iterator[None]:
     global _seconds_compiling
     insist_on_being_alone()  # the compiler changes flags that every thread reads
     start, validates = time.perf_counter(), Distribution._validate_args
     try:
-        from gpusep.runtime.compiled_step import CompiledStep  # takes seconds
-
-        return CompiledStep(step, state, data, frames)
+        yield
     finally:
         Distribution.set_default_validate_args(validates)  # which torch.compile switches off for good
         _seconds_compiling += time.perf_counter() - start
