@@ -60,7 +60,7 @@ def test_an_error_in_any_worker_reaches_the_caller(error, in_the_caller):
     with team_of(2):
         with pytest.raises(error):
             in_chunks(fails, torch.arange(50.0), **ONE_EACH)
-        assert torch.get_num_threads() == threads.workers() == 2
+        assert torch.get_num_threads() == threads.workers(torch.device("cpu")) == 2
 
 
 def test_work_that_must_be_alone_starts_again_in_the_caller_and_is_counted_once():
@@ -121,11 +121,13 @@ def test_workers_give_what_one_thread_does(monkeypatch, method, options):
     monkeypatch.setattr(chunks, "CACHE_BYTES", 2**12)  # so that every chunk is one item, either way
     monkeypatch.setattr(chunks, "BYTES_AT_ONCE", 2**30)
     shared, run = [], chunks.side_by_side
-    monkeypatch.setattr(chunks, "side_by_side", lambda tasks: (shared.append(tasks), run(tasks)))
+    monkeypatch.setattr(
+        chunks, "side_by_side", lambda tasks, count: (shared.append(count), run(tasks, count))
+    )
     x = mixtures(Room(sample_rate=RATE, noise_db=-25, duration=0.6), 3).mixture
     with team_of(1):
         alone = gpusep.separate(x, RATE, method, 2, **options)
-    assert not shared
+    assert max(shared) == 1
     with team_of(2):
         together = gpusep.separate(x, RATE, method, 2, **options)
-    assert shared and min(map(agreement_db, alone, together)) > 100
+    assert max(shared) == 2 and min(map(agreement_db, alone, together)) > 100

@@ -4,10 +4,11 @@ import re
 import sys
 import warnings
 from argparse import Namespace
-from contextlib import suppress
-from itertools import takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import takewhile, zip_longest
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from gpusep.io import audio, export_record
 from gpusep.methods.pipeline import Pipeline
 from gpusep.methods.user import method_from
 from gpusep.options import MAX_CHANNELS, MAX_SOURCES
+from gpusep.runtime.chunks import part_size
 from gpusep.runtime.cores import sharing_cores
 from gpusep.runtime.devices import choose_device
 
@@ -29,32 +31,154 @@ HEADROOM = 0.99
 HEARD_SECONDS = 60
 
 
+@dataclass(frozen=True)
+class Loaded:
+    """A recording that has been read and checked."""
+
+    files: list[Path]
+    signal: np.ndarray  # (channel, sample)
+    sample_rate: int
+    idle_channels: list[int] | None  # None if the method is given them too
+    complaints: list[str]
+
+
 def main(arguments: Namespace) -> int:
-    options = options_from(arguments.set, "method")
-    Pipeline.build(method_from(arguments.method), options)
-    device, failures = choose_device(arguments.device), 0
-    taken = {file.resolve(): "is one of the inputs" for file in arguments.files}
-    done = []
-    for recording in _recordings(list(dict.fromkeys(arguments.files)), arguments.microphones):
-        label = " + ".join(map(str, recording))
-        try:
-            with warnings.catch_warnings(record=True) as complaints:
-                warnings.simplefilter("default", RuntimeWarning)
-                outputs, findings = _separate_recording(recording, arguments, options, device, taken)
-        except Exception as error:
-            message = one_line(error)
-            print(f"gpusep: {message if label in message else f'{label}: {message}'}", file=sys.stderr)
-            failures += 1
-        else:
-            done.append(recording[0].absolute())
-            taken |= {path.resolve(): f"was just written from {label}" for path in outputs}
-            print(f"{label}{', as one recording' * (len(recording) > 1)}: {', '.join(map(str, outputs))}")
-            if findings:
-                print(f"  {'; '.join(findings)}")
-            for complaint in complaints:
-                print(f"gpusep: {label}: {complaint.message}", file=sys.stderr)
-    export_record.pass_on(done, arguments.out)
-    return int(failures > 0)
+    command = Command(arguments)
+    recordings = _recordings(list(dict.fromkeys(arguments.files)), arguments.microphones)
+    for some in _in_batches(filter(None, map(command.load, recordings)), command.device):
+        command.separate(some)
+    export_record.pass_on(command.done, arguments.out)
+    return int(len(command.done) < len(recordings))
+
+
+class Command:
+    """A recording that fails is named, and the others go on."""
+
+    def __init__(self, arguments: Namespace) -> None:
+        self.arguments, self.kind = arguments, method_from(arguments.method)
+        self.options, self.counts = options_from(arguments.set, "method"), arguments.sources == "auto"
+        Pipeline.build(self.kind, self.options)
+        self.device = choose_device(arguments.device)
+        self.taken = {file.resolve(): "is one of the inputs" for file in arguments.files}
+        self.done: list[Path] = []
+
+    def load(self, files: list[Path]) -> Loaded | None:
+        with _saying_what_fails(files), _noting_warnings() as complaints:
+            headers, sources = list(map(audio.inspect, files)), self.arguments.sources
+            self._outputs(files, 1 if self.counts else min(sources, MAX_SOURCES))
+            # A mono file is refused below, with the cause.
+            channels = max(self.kind.min_channels, sum(one.channels for one in headers))
+            request = prepared(
+                self.kind, self.options, headers[0].sample_rate, channels, sources, headers[0].length
+            )
+            sounds, rate = read_together(files, pad=True)
+            signal = np.vstack([*sounds.values()]) if len(files) > 1 else sounds[files[0]]
+            idle = _idle_channels(signal, rate, self.kind.min_channels > 1 or request.sources == "counted")
+            return Loaded(files, signal, rate, idle if request.is_screened else None, complaints)
+        return None
+
+    def separate(self, some: Sequence[Loaded]) -> None:
+        """A batch that warns or fails is taken again one by one, so that the right file is named."""
+        together = []
+        with suppress(Exception), _noting_warnings() as doubts:
+            if len(some) > 1 and some[0].idle_channels is not None:  # a user's function has one at a time
+                together = self._talkers(some)
+        for recording, found in zip_longest(some, [] if doubts else together):
+            with _saying_what_fails(recording.files), _noting_warnings() as complaints:
+                self._write(recording, *(found or self._talkers([recording])[0]))
+                for complaint in (*recording.complaints, *complaints):
+                    print(f"gpusep: {_label(recording.files)}: {complaint}", file=sys.stderr)
+
+    def _talkers(self, some: Sequence[Loaded]) -> list[tuple[np.ndarray, list[int]]]:
+        """Of each recording, with the microphones that they are heard at."""
+        x = np.stack([one.signal for one in some]) if len(some) > 1 else some[0].signal[None]
+        style = "{l_bar}{bar}| {elapsed}<{remaining}"
+        with (
+            sharing_cores(),
+            tqdm(total=1.0, desc=_name_of(some[0].files), bar_format=style, delay=2, leave=False) as bar,
+        ):
+            talkers, mics = separate(
+                torch.from_numpy(x).to(self.device),
+                some[0].sample_rate,
+                self.arguments.method,
+                self.arguments.sources,
+                progress=lambda done: bar.update(done - bar.n),
+                return_mics=True,
+                **self.options,
+            )
+        counts = (mics >= 0).sum(1).clamp_min(1) if self.counts else [None] * len(some)  # the rest is padding
+        return [
+            (y[:n].cpu().numpy(), at[:n].tolist()) for y, at, n in zip(talkers, mics, counts, strict=True)
+        ]
+
+    def _write(self, recording: Loaded, signals: np.ndarray, mics: list[int]) -> None:
+        if not np.isfinite(peak := max(signals.max(), -signals.min())):
+            raise InputError(f"{self.arguments.method} gave NaN or infinite samples")
+        if peak > 1:  # floats hold it, but players would clip; one gain keeps the balance
+            signals *= HEADROOM / peak
+        paths, label = self._outputs(recording.files, len(signals)), _label(recording.files)
+        for path, signal in zip(paths, signals, strict=True):
+            audio.write(path, signal, recording.sample_rate)
+        self.done.append(recording.files[0].absolute())
+        self.taken |= {path.resolve(): f"was just written from {label}" for path in paths}
+        print(f"{label}{', as one recording' * (len(recording.files) > 1)}: {', '.join(map(str, paths))}")
+        if findings := list(self._findings(mics, recording.idle_channels)):
+            print(f"  {'; '.join(findings)}")
+
+    def _outputs(self, files: list[Path], count: int) -> list[Path]:
+        paths = [self.arguments.out / f"{_name_of(files)}_{k}.wav" for k in range(1, count + 1)]
+        for path in paths:
+            if path.resolve() in self.taken:
+                raise InputError(f"its output {path} {self.taken[path.resolve()]}")
+            if path.exists() and not self.arguments.overwrite:
+                raise InputError(f"its output {path} exists; --overwrite replaces it")
+        return paths
+
+    def _findings(self, mics: list[int], idle_channels: list[int] | None) -> Iterator[str]:
+        if self.counts and not self.kind.needs_a_model:
+            yield f"found {len(mics)} talker{'s' * (len(mics) > 1)}"
+        if not self.counts and len(mics) > self.arguments.sources:
+            yield f"{len(mics) - self.arguments.sources} of these {len(mics)} outputs are spare"
+        if idle_channels is not None:  # nothing is known of where other methods hear their outputs
+            yield f"heard at {_listed('microphone', mics)}"
+        if idle_channels:
+            yield f"silent or a copy: {_listed('channel', idle_channels)}"
+
+
+def _in_batches(recordings: Iterable[Loaded], device: torch.device) -> Iterator[list[Loaded]]:
+    """Neighbours of one shape and rate, which are up to several times quicker together."""
+    batch: list[Loaded] = []
+    for one in recordings:
+        if batch and (one.sample_rate, one.signal.shape) != (batch[0].sample_rate, batch[0].signal.shape):
+            yield batch
+            batch = []
+        batch.append(one)
+        if len(batch) == part_size(one.signal.size, device):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+@contextmanager
+def _saying_what_fails(files: list[Path]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        message, label = one_line(error), _label(files)
+        print(f"gpusep: {message if label in message else f'{label}: {message}'}", file=sys.stderr)
+
+
+@contextmanager
+def _noting_warnings() -> Iterator[list[str]]:
+    noted: list[str] = []
+    with warnings.catch_warnings(action="default", category=RuntimeWarning):
+        warnings.showwarning = lambda message, *_, **__: noted.append(str(message))
+        yield noted
+
+
+def _label(files: list[Path]) -> str:
+    return " + ".join(map(str, files))
 
 
 def _recordings(files: list[Path], are_microphones: bool) -> list[list[Path]]:
@@ -77,72 +201,6 @@ def _name_of(files: list[Path]) -> str:
     words = zip(*(re.split(r"([-_. ]+)", file.stem) for file in files), strict=False)
     shared = "".join(same[0] for same in takewhile(lambda each: len(set(each)) == 1, words))
     return files[0].stem if len(files) == 1 else shared.rstrip("-_. ") or files[0].stem
-
-
-def _separate_recording(
-    files: list[Path],
-    arguments: Namespace,
-    options: dict[str, Any],
-    device: torch.device,
-    taken: dict[Path, str],
-) -> tuple[list[Path], list[str]]:
-    """The files that it wrote, and what it found."""
-
-    def outputs(count: int) -> list[Path]:
-        paths = [arguments.out / f"{_name_of(files)}_{k}.wav" for k in range(1, count + 1)]
-        for path in paths:
-            if path.resolve() in taken:
-                raise InputError(f"its output {path} {taken[path.resolve()]}")
-            if path.exists() and not arguments.overwrite:
-                raise InputError(f"its output {path} exists; --overwrite replaces it")
-        return paths
-
-    headers = list(map(audio.inspect, files))
-    header = headers[0]._replace(channels=sum(one.channels for one in headers))
-    outputs(1 if arguments.sources == "auto" else min(arguments.sources, MAX_SOURCES))
-    kind = method_from(arguments.method)
-    request = prepared(
-        kind,
-        options,
-        header.sample_rate,
-        max(kind.min_channels, header.channels),  # a mono file is refused below, with the cause
-        arguments.sources,
-        header.length,
-    )
-    sounds, sample_rate = read_together(files, pad=True)
-    recording = np.vstack([*sounds.values()]) if len(files) > 1 else sounds[files[0]]
-    left_out = _idle_channels(recording, sample_rate, kind.min_channels > 1 or request.sources == "counted")
-    style = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with (
-        sharing_cores(),
-        tqdm(total=1.0, desc=_name_of(files), bar_format=style, delay=2, leave=False) as bar,
-    ):
-        talkers, mics = separate(
-            torch.from_numpy(recording).to(device),
-            sample_rate,
-            arguments.method,
-            arguments.sources,
-            progress=lambda done: bar.update(done - bar.n),
-            return_mics=True,
-            **options,
-        )
-    signals = torch.as_tensor(talkers).cpu().numpy()
-    if not np.isfinite(peak := max(signals.max(), -signals.min())):
-        raise InputError(f"{arguments.method} gave NaN or infinite samples")
-    if peak > 1:  # floats hold it, but players would clip; one gain keeps the balance
-        signals *= HEADROOM / peak
-    paths = outputs(len(signals))
-    for path, signal in zip(paths, signals, strict=True):
-        audio.write(path, signal, sample_rate)
-    findings = []
-    if arguments.sources == "auto" and not kind.needs_a_model:
-        findings.append(f"found {len(paths)} talker{'s' * (len(paths) > 1)}")
-    if arguments.sources != "auto" and len(paths) > arguments.sources:
-        findings.append(f"{len(paths) - arguments.sources} of these {len(paths)} outputs are spare")
-    if request.is_screened:  # nothing is known of where other methods hear their outputs
-        findings.append(f"heard at {_listed('microphone', mics.tolist())}")
-        findings += [f"silent or a copy: {_listed('channel', left_out)}"] * bool(left_out)
-    return paths, findings
 
 
 def _listed(noun: str, numbers: list[int]) -> str:

@@ -52,9 +52,9 @@ class SpectralMethod(FramedMethod):
     """A method that needs nothing but the spectra, so that ``per_bin`` mixing can feed it."""
 
     takes_spectra = True
-    held: ClassVar[int] = (
-        1  # tensors of the largest size; more if each iteration writes a value for every unit
-    )
+    # As ``in_chunks`` takes them. More is held if each iteration writes a value for every unit.
+    held: ClassVar[int] = 1
+    shared: ClassVar[bool] = True
 
     @abstractmethod
     def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
@@ -85,5 +85,6 @@ class SpectralMethod(FramedMethod):
             mixture.waveform if mixture.spectra is None else mixture.spectra,
             largest=self.largest(stft, mixture.waveform),
             held=self.held,
+            shared=self.shared,
         )
         return Stage(self.stage_names[0], estimate, mics, details=dict(zip(names, details, strict=True)))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from gpusep.runtime.threads import in_turn, side_by_side, workers
+from gpusep.runtime.threads import side_by_side, workers
 
 CACHE_BYTES = 12 * 2**20
 SHARED_BYTES = (
@@ -38,15 +38,20 @@ def room_on(device: torch.device) -> int:
 
 
 def in_chunks[Tensors: (Tensor, tuple[Tensor, ...])](
-    function: Callable[..., Tensors], *tensors: Tensor, largest: int = 0, held: int = HELD_AT_ONCE
+    function: Callable[..., Tensors],
+    *tensors: Tensor,
+    largest: int = 0,
+    held: int = HELD_AT_ONCE,
+    shared: bool = True,
 ) -> Tensors:
     """``function`` over the first axis, in parts that fit a CPU's cache or a share of a GPU's memory.
 
     ``largest`` is the bytes of the largest tensor that it makes of one item, if its inputs are smaller,
-    and it needs so many of those ``held`` at once. On a CPU, several threads call it.
+    and it needs so many of those ``held`` at once. If ``shared``, several of a CPU's threads call it.
+    That does not suit a user's code, nor many tiny steps, which would queue for the interpreter.
     """
     first, item_bytes = tensors[0], held * max(largest or max(t[0].nbytes for t in tensors), 1)
-    at_once = workers() if first.is_cpu and item_bytes <= SHARED_BYTES else 1
+    at_once = workers(first.device) if shared and item_bytes <= SHARED_BYTES else 1
     return in_groups(function, *tensors, most=room_on(first.device) // item_bytes, at_once=at_once)
 
 
@@ -54,8 +59,12 @@ def in_parts[Tensors: (Tensor, tuple[Tensor, ...])](
     function: Callable[..., Tensors], *batches: Tensor
 ) -> Tensors:
     """The same for a whole call of the library, in parts that each have chunks of their own."""
-    room = BYTES_AT_ONCE * room_on(batches[0].device) // CACHE_BYTES
-    return in_groups(function, *batches, most=room // (4 * batches[0][0].numel()))
+    return in_groups(function, *batches, most=part_size(batches[0][0].numel(), batches[0].device))
+
+
+def part_size(samples: int, device: torch.device) -> int:
+    """How many items of so many samples a part holds."""
+    return max(1, BYTES_AT_ONCE * room_on(device) // CACHE_BYTES // (4 * samples))
 
 
 def in_groups[Tensors: (Tensor, tuple[Tensor, ...])](
@@ -78,8 +87,7 @@ def in_groups[Tensors: (Tensor, tuple[Tensor, ...])](
         for whole, part in zip(parts_of(wholes[0]), parts_of(result), strict=True):
             whole[start : start + size] = part
 
-    run = side_by_side if at_once > 1 else in_turn
-    run([partial(of_group, start) for start in range(0, count, size)])
+    side_by_side([partial(of_group, start) for start in range(0, count, size)], at_once)
     return wholes[0]
 
 

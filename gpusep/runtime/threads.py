@@ -26,9 +26,9 @@ class _MustBeAlone(BaseException):
     """No ``Exception``, which the work might catch."""
 
 
-def workers() -> int:
+def workers(device: torch.device) -> int:
     """How many tasks may run side by side. A backward pass needs its graph in one order."""
-    is_free = _may_share.get() and not torch.is_grad_enabled()
+    is_free = device.type == "cpu" and _may_share.get() and not torch.is_grad_enabled()
     return (
         min(torch.get_num_threads(), MOST_WORKERS)
         if is_free and hasattr(_runtime(), "omp_pause_resource_all")
@@ -36,26 +36,19 @@ def workers() -> int:
     )
 
 
-@contextmanager
-def one_at_a_time() -> Iterator[None]:
-    """For code that is not ours, and may not expect to be run by two threads."""
-    token = _may_share.set(False)
-    try:
-        yield
-    finally:
-        _may_share.reset(token)
-
-
-def side_by_side(tasks: Sequence[Task]) -> None:
+def side_by_side(tasks: Sequence[Task], workers: int) -> None:
     """Each task has an equal share of the threads, and may be run twice. The caller's thread takes part."""
-    count, deferred = min(workers(), len(tasks)), list[Task]()
+    if (count := min(workers, len(tasks))) < 2:
+        _in_turn(tasks)
+        return
     team, is_inference = torch.get_num_threads() // count, torch.is_inference_mode_enabled()
+    deferred: list[Task] = []
     waiting = deque(tasks)
 
     def work() -> None:
         _deferred.set(deferred)
         try:
-            with team_of(team), one_at_a_time(), torch.inference_mode(is_inference), torch.no_grad():
+            with team_of(team), _sharing_no_further(), torch.inference_mode(is_inference), torch.no_grad():
                 while task := _next_of(waiting):
                     task()
         finally:
@@ -70,11 +63,11 @@ def side_by_side(tasks: Sequence[Task]) -> None:
             other.result()
     except _MustBeAlone:
         deferred = list(tasks)
-    with team_of(team), one_at_a_time():
-        in_turn(deferred)
+    with team_of(team), _sharing_no_further():
+        _in_turn(deferred)
 
 
-def in_turn(tasks: Sequence[Task]) -> None:
+def _in_turn(tasks: Sequence[Task]) -> None:
     for task in tasks:
         task()
 
@@ -91,6 +84,15 @@ def afterwards(task: Task) -> None:
         task()
     else:
         deferred.append(task)
+
+
+@contextmanager
+def _sharing_no_further() -> Iterator[None]:
+    token = _may_share.set(False)
+    try:
+        yield
+    finally:
+        _may_share.reset(token)
 
 
 def _next_of(waiting: deque[Task]) -> Task | None:

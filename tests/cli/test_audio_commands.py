@@ -55,6 +55,40 @@ def test_separate_never_clips_or_overwrites(cli):
     cli("separate a.wav other/a.wav --method auxiva --out new --overwrite").refused("just written")
 
 
+@pytest.fixture
+def batch_sizes(monkeypatch):
+    sizes = []
+
+    def noted(x, *arguments, **options):
+        sizes.append(len(x))
+        return gpusep.separate(x, *arguments, **options)
+
+    monkeypatch.setattr("gpusep.cli.separate.separate", noted)
+    return sizes
+
+
+def test_files_of_one_shape_are_separated_together_and_each_as_if_alone(cli, batch_sizes):
+    images = recording()
+    signals = {"two": images.sum(0), "one": images[0] + 0.003 * images[1], "short": images.sum(0)[:, :-9]}
+    for name, signal in signals.items():
+        audio.write(Path(f"{name}.wav"), signal, 16_000)
+    together = cli("separate two.wav one.wav short.wav --out together").ok()
+    alone = [cli(f"separate {name}.wav --out alone").ok() for name in signals]
+    assert batch_sizes == [2, 1, 1, 1, 1] and together.replace("together", "alone") == "".join(alone)
+    assert "found 1 talker;" in alone[1] and "found 2 talkers" in alone[0]
+    for name, file in audio.by_name(Path("alone")).items():
+        assert agreement_db(audio.read(file)[0], audio.read(Path("together", f"{name}.wav"))[0]) > 40
+
+
+def test_a_warning_names_its_own_file_of_a_batch(cli, batch_sizes):
+    x = np.vstack([recording().sum(0), recording()[0, :1]])
+    audio.write(Path("good.wav"), x, 16_000)
+    audio.write(Path("twins.wav"), x[[0, 1, 1]], 16_000)
+    ended = cli("separate good.wav twins.wav --method auxiva --sources 3 --out y")
+    assert ended.status == 0
+    assert batch_sizes == [2, 1, 1] and "twins.wav: 1 mixture" in ended.err and "good.wav" not in ended.err
+
+
 def test_bad_files_are_reported_and_the_others_done(cli):
     x = recording().sum(0)
     for name, signal in {

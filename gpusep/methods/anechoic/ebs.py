@@ -47,6 +47,7 @@ class AnechoicMethod(SpectralMethod):
 @dataclass(frozen=True, kw_only=True)
 class Ebs(AnechoicMethod, StoppedLearning):
     name = "ebs"
+    shared = False
 
     energy_percent: Annotated[float, Range(0.01, 100, "percent")] = DERIVED
     gate: Annotated[float, Range(0, 180, "degrees")] = 10.0

@@ -52,6 +52,7 @@ class Fdica(BinwiseIca):
 @dataclass(frozen=True, kw_only=True)
 class Vica(BinwiseIca, StoppedLearning):
     name = "vica"
+    shared = False
 
     def unmixing(self, white: Whitened, X: Tensor, wanted: WantedOutputs) -> Tensor:
         if (spacing := self.usable_spacing(wanted)) is None:

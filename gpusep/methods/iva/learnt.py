@@ -9,13 +9,11 @@ from gpusep.bss.updates import Update, updated
 from gpusep.bss.whitening import Whitened
 from gpusep.dsp.outer import BinProducts
 from gpusep.errors import InputError
-from gpusep.methods.base import Method, Stage
+from gpusep.methods.base import Method
 from gpusep.methods.iva.auxiva import AuxIva
-from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.methods.spectral import Separated, WantedOutputs
 from gpusep.runtime.chunks import HELD_AT_ONCE
 from gpusep.runtime.precision import callers_precision
-from gpusep.runtime.threads import one_at_a_time
 
 SourceModel = Callable[[Tensor], Tensor]
 
@@ -29,11 +27,7 @@ def with_source_model(kind: type[Method], model: SourceModel, options: Mapping[s
         raise InputError("source_model takes the place of contrast: give only one of them")
 
     class Learnt(AuxIva):
-        held = HELD_AT_ONCE
-
-        def separate_at_mics(self, mixture: MixtureBatch, mics: tuple[int, ...]) -> Stage:
-            with one_at_a_time():
-                return super().separate_at_mics(mixture, mics)
+        held, shared = HELD_AT_ONCE, False
 
         def separate(self, X: Tensor, wanted: WantedOutputs) -> Separated:
             white = Whitened.of(X, wanted.sources)

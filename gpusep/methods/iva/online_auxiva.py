@@ -35,6 +35,7 @@ class SpectraAlone(Footprint):
 @dataclass(frozen=True, kw_only=True)
 class OnlineAuxIva(SpectralMethod):
     name = "online_auxiva"
+    shared = False
     footprint = SpectraAlone()
 
     contrast: Contrast = "gauss"

@@ -20,7 +20,6 @@ from gpusep.methods.long_recordings import anchor_of, in_pieces
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import MAX_SOURCES, Range, RecordingSetup
 from gpusep.runtime.chunks import in_chunks
-from gpusep.runtime.threads import one_at_a_time
 
 FEATURES = 64  # for each sample, in the largest layer of a typical network
 
@@ -109,5 +108,4 @@ def _at_the_microphone(network: Network, x: Tensor) -> Tensor:
         y = network.separate(pad(x / peak(x, (-2, -1)), (0, short)))[..., : x.shape[-1]]
         return y * (torch.linalg.vecdot(y, x[:, :1]) / nonzero(energy(y))).to(y).unsqueeze(-1)
 
-    with one_at_a_time():
-        return in_chunks(of_chunk, x, largest=FEATURES * x[0].nbytes)
+    return in_chunks(of_chunk, x, largest=FEATURES * x[0].nbytes, shared=False)

@@ -8,7 +8,7 @@ every fractional delay at once. So an image costs two additions, and not 81 taps
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from gpusep.dsp.elementwise import phasor
 from gpusep.dsp.fft import fast_length, irfft_
 from gpusep.dsp.steering import SPEED_OF_SOUND
 from gpusep.runtime.chunks import room_on
+from gpusep.runtime.threads import side_by_side, workers
 
 DELAY = 40  # samples: half the fractional-delay filter, as in pyroomacoustics
 OVERSAMPLING, MOMENTS = 8, 5
@@ -70,11 +71,16 @@ def simulate(
     beta = np.sqrt(1 - absorption)
     sources, mics = rooms.sources.shape[1], rooms.mics.shape[1]
     h = torch.zeros(len(taps), sources, mics, int(taps.max()), dtype=torch.float32, device=device)
+
+    def fill(alike: np.ndarray, *paths: slice) -> None:
+        grid = _arrivals(rooms.part(alike, *paths), beta[alike], int(taps[alike[0]]), sample_rate, device)
+        for room, heard in zip(alike, band_limited(grid, sample_rate), strict=True):
+            h[room, *paths, : taps[room]] = heard[..., : taps[room]]
+
     with torch.inference_mode():  # a small room is mostly torch's overhead
-        for alike, *paths in _chunks(taps, sources, mics, device):
-            grid = _arrivals(rooms.part(alike, *paths), beta[alike], int(taps[alike[0]]), sample_rate, device)
-            for room, heard in zip(alike, band_limited(grid, sample_rate), strict=True):
-                h[room, *paths, : taps[room]] = heard[..., : taps[room]]
+        side_by_side(
+            [partial(fill, *chunk) for chunk in _chunks(taps, sources, mics, device)], workers(device)
+        )
     return h
 
 
