@@ -11,7 +11,7 @@ def markdown(table: pd.DataFrame) -> str:
             return str(value)
         if name.split(" ")[0] in ("p", "p_holm"):
             return "<0.0001" if value < 1e-4 else f"{value:.4f}"
-        return f"{value:.3g}" if name.startswith(PRECISE) else f"{value:.2f}"
+        return f"{value:.3g}" if name.startswith(PRECISE) else f"{value:z.2f}"
 
     names = list(map(str, table))
     rows = [list(map(text, names, row)) for row in table.astype(object).to_numpy()]

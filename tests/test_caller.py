@@ -105,6 +105,30 @@ def test_a_users_code_sees_and_sets_the_callers_flags(set_by):
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.parametrize(("kind", "default"), [("dtype", torch.float64), ("device", torch.device("meta"))])
+def test_a_callers_default_changes_no_result_and_holds_in_their_own_code(kind, default):
+    get_default, set_default = (getattr(torch, f"{verb}_default_{kind}") for verb in ("get", "set"))
+    seen = []
+
+    def mine(x):
+        seen.append(get_default())
+        return x
+
+    def results():
+        outputs = [gpusep.separate(X, 8000, method, "auto") for method in ("auto", "multistage", mine)]
+        batch = next(iter(gpusep.mixtures({"scene.duration": 0.3}, scene="whamr", batch_size=1)))
+        return *outputs, gpusep.score(X, outputs[0], 8000, "stoi")["stoi"], batch.mixture
+
+    expected = results()
+    set_default(default)
+    try:
+        found = results()
+        assert seen[-1] == get_default() == default
+    finally:
+        set_default(torch.float32 if kind == "dtype" else None)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
 def test_a_fault_in_scoring_a_stand_in_is_not_swallowed(monkeypatch):
     monkeypatch.setattr(Match, "scores", lambda *_: 1 / 0)
     with pytest.raises(gpusep.InputError, match="ZeroDivisionError"):

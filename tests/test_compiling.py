@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -176,7 +177,16 @@ def test_a_sweep_and_a_batch_say_how_much_is_to_come(monkeypatch):
     gpusep.separate(testing.example_images().sum(1)[:2], RATE, "auxiva")
     assert seen == [2]
     gpusep.study({"scene.duration": [0.3]}, method="auxiva", mixtures=5, batch_size=2, metrics=["sdr"])
-    assert seen[1:] == [5, 5, 3, 1]  # the first warms up
+    assert seen[1:] == [1, 5, 3, 1]  # the first warms up
+
+
+def test_a_callers_own_threads_compile_a_step_once(compiled_calls, monkeypatch):
+    made = []
+    monkeypatch.setattr(compiled_step.CompiledStep, "__init__", lambda *_: made.append(time.sleep(0.2)))
+    monkeypatch.setenv("GPUSEP_COMPILE", "always")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda x: iterate(doubling, x, times=3, frames=5), torch.ones(2, 1, 5)))
+    assert len(made) == 1 and compiled_calls == [3, 3]
 
 
 def test_gradients_are_never_compiled(compiled_calls, monkeypatch):

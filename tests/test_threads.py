@@ -1,6 +1,8 @@
 """Chunks that run side by side. The suite has one thread, so each test here takes more."""
 
+import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +12,7 @@ import gpusep
 from gpusep import testing
 from gpusep.runtime import chunks, threads
 from gpusep.runtime.chunks import in_chunks
+from gpusep.runtime.iterate import iterate
 from gpusep.runtime.threads import afterwards, insist_on_being_alone, team_of
 from gpusep.scenes.kinds import Room
 from tests.material import agreement_db, mixtures
@@ -30,7 +33,9 @@ def test_workers_share_out_the_threads_and_give_them_back(cores, workers, team):
 
     def double(x):
         together.wait()
-        teams.add(torch.get_num_threads())
+        teams.update(
+            map(int, re.findall(r"get_(?:num|max)_threads\(\) : (\d+)", torch.__config__.parallel_info()))
+        )
         return 2 * x
 
     def of_a_new_thread():
@@ -46,21 +51,39 @@ def test_workers_share_out_the_threads_and_give_them_back(cores, workers, team):
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 @pytest.mark.parametrize("in_the_caller", [True, False])
-def test_an_error_in_any_worker_reaches_the_caller(error, in_the_caller):
-    together, caller, begun = threading.Barrier(2, timeout=30), threading.get_ident(), set()
+def test_an_error_in_any_worker_stops_the_others_and_reaches_the_caller(error, in_the_caller):
+    together, caller, begun, steps = threading.Barrier(2, timeout=30), threading.get_ident(), [], []
+
+    def step(x):
+        steps.append(time.sleep(0.01))
+        return x
 
     def fails(x):
-        if threading.get_ident() not in begun:
-            begun.add(threading.get_ident())
-            together.wait()
+        begun.append(x)
+        together.wait()
         if (threading.get_ident() == caller) == in_the_caller:
             raise error
-        return x
+        return iterate(step, x, times=1000)
 
     with team_of(2):
         with pytest.raises(error):
             in_chunks(fails, torch.arange(50.0), **ONE_EACH)
         assert torch.get_num_threads() == threads.workers(torch.device("cpu")) == 2
+    assert len(begun) == 2 and len(steps) < 1000
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_every_worker_has_the_callers_mode(mode):
+    together, seen = threading.Barrier(2, timeout=30), set()
+
+    def work(x):
+        together.wait()
+        seen.add((torch.is_grad_enabled(), torch.is_inference_mode_enabled()))
+        return x
+
+    with team_of(2), mode():
+        in_chunks(work, torch.arange(2), **ONE_EACH)
+    assert seen == {(False, mode is torch.inference_mode)}
 
 
 def test_work_that_must_be_alone_starts_again_in_the_caller_and_is_counted_once():
@@ -118,13 +141,13 @@ def test_a_users_source_model_is_called_by_their_own_thread(monkeypatch):
     ],
 )
 def test_workers_give_what_one_thread_does(monkeypatch, method, options):
+    x = mixtures(Room(sample_rate=RATE, noise_db=-25, duration=0.6), 3).mixture
     monkeypatch.setattr(chunks, "CACHE_BYTES", 2**12)  # so that every chunk is one item, either way
     monkeypatch.setattr(chunks, "BYTES_AT_ONCE", 2**30)
     shared, run = [], chunks.side_by_side
     monkeypatch.setattr(
         chunks, "side_by_side", lambda tasks, count: (shared.append(count), run(tasks, count))
     )
-    x = mixtures(Room(sample_rate=RATE, noise_db=-25, duration=0.6), 3).mixture
     with team_of(1):
         alone = gpusep.separate(x, RATE, method, 2, **options)
     assert max(shared) == 1

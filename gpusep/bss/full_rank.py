@@ -27,6 +27,7 @@ from gpusep.dsp.linalg import (
 )
 from gpusep.dsp.masks import with_neighbours
 from gpusep.dsp.outer import BinProducts, pack
+from gpusep.runtime.iterate import iterate
 
 LEAK, DOUBT = 0.003, 0.7  # a guide's shares of the power are raised by the first, and to the second
 STEP = 0.4
@@ -55,19 +56,15 @@ class FullRank:
 
     def refitted(self, updates: int) -> Self:
         """Multiplicative updates of ``R``, then one of ``v``. Each is still where ``A = B``."""
-        v, R = self.v, self.R
-        for _ in range(updates):
-            expected, seen = self._statistics(R)
-            A, B = expected.covariance(v), seen.covariance(v)
-            G = (1 - STEP) * identity(R.shape[2], R) + STEP * matmul(inverse(A), B)
-            R = loaded(matmul(matmul(G, R), adjoint(G)), 1e-5)
-        A, B = (products.form(pack(R[:, :-1])) for products in self._statistics(R))
+        v, Z = self.v, self.mixture.white.Z
+        R = iterate(full_rank_step, self.R, v, Z, times=updates)  # compiling it gains too little
+        A, B = (products.form(pack(R[:, :-1])) for products in _statistics(R, v, Z))
         talkers = v[:, :-1] * (B.clamp_min_(0) / A.clamp_min_(tiny(A))).sqrt_() + 1e-7
         return self._with(talkers, R)
 
     def talkers(self) -> Tensor:
         """Waveforms from the multichannel Wiener filter, ``v_n R_n Σ⁻¹ x``."""
-        mixture, (_, u) = self.mixture, self._precision(self.R)
+        mixture, (_, u) = self.mixture, _precision(self.R, self.v, self.mixture.white.Z)
         back = at_mics(mixture.white.back.to(u.dtype), mixture.mics)
         Y = transform(dot(back.unsqueeze(3), self.R[:, :-1], dim=2), u) * self.v[:, :-1]
         return mixture.stft.inverse(Y, mixture.length)
@@ -76,17 +73,24 @@ class FullRank:
         """The noise keeps its variance."""
         return type(self)(self.mixture, torch.cat([talkers, self.v[:, -1:]], 1), R)
 
-    def _precision(self, R: Tensor) -> tuple[Tensor, Tensor]:
-        """``Σ⁻¹`` ``(batch, M, M, unit)``, and the spectra ``Σ⁻¹ x``."""
-        Z = self.mixture.white.Z
-        total = dot(R[..., None], self.v[:, :, None, None], dim=1).flatten(-2)
-        precision = inverse(total) if Z.shape[1] == 2 else inverse_positive(total)
-        return precision, matvec(precision, Z.flatten(-2)).view(Z.shape)
 
-    def _statistics(self, R: Tensor) -> tuple[BinProducts, BinProducts]:
-        """``Σ⁻¹``, and ``Σ⁻¹ x xᴴ Σ⁻¹`` whose expected value it is."""
-        precision, u = self._precision(R)
-        return BinProducts(pack(precision).unflatten(-1, u.shape[-2:]).transpose(1, 2)), BinProducts.of(u)
+def full_rank_step(R: Tensor, v: Tensor, Z: Tensor) -> Tensor:
+    A, B = (products.covariance(v) for products in _statistics(R, v, Z))
+    G = (1 - STEP) * identity(R.shape[2], R) + STEP * matmul(inverse(A), B)
+    return loaded(matmul(matmul(G, R), adjoint(G)), 1e-5)
+
+
+def _precision(R: Tensor, v: Tensor, Z: Tensor) -> tuple[Tensor, Tensor]:
+    """``Σ⁻¹`` ``(batch, M, M, unit)``, and the spectra ``Σ⁻¹ x``."""
+    total = dot(R[..., None], v[:, :, None, None], dim=1).flatten(-2)
+    precision = inverse(total) if Z.shape[1] == 2 else inverse_positive(total)
+    return precision, matvec(precision, Z.flatten(-2)).view(Z.shape)
+
+
+def _statistics(R: Tensor, v: Tensor, Z: Tensor) -> tuple[BinProducts, BinProducts]:
+    """``Σ⁻¹``, and ``Σ⁻¹ x xᴴ Σ⁻¹`` whose expected value it is."""
+    precision, u = _precision(R, v, Z)
+    return BinProducts(pack(precision).unflatten(-1, u.shape[-2:]).transpose(1, 2)), BinProducts.of(u)
 
 
 def _variances(mixture: Guided, guide: Tensor) -> Tensor:

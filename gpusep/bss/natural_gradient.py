@@ -3,6 +3,8 @@
 Matrices are ``(..., row, column, bin)``, where the bins may come from many mixtures.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -46,27 +48,28 @@ def vica(situated: Tensor, products: BinProducts, step: float, iterations: int, 
     A bin starts from the identity or from its situated matrix, whichever separates better. It
     keeps a step only if that separates better still, and stops when it no longer improves.
     """
-
-    def judged(B: Tensor, products: BinProducts) -> State:
-        """B with ``E|y| = 1``, its moments, and ``q = Σ ln E|y| − ln |det B|``; lower is better."""
-        C = moments(B, products)
-        gain = diagonal(C.real).clamp_min(1e-4).reciprocal().to(B.dtype)
-        B = B * gain.unsqueeze(1)
-        return B, C * gain, -log_abs_det(B)
-
-    def better(old: State, new: State) -> State:
-        return tuple(torch.where(new[2] < old[2], b, a) for a, b in zip(old, new, strict=True))
-
-    def learn(state: State, data: State) -> tuple[State, Tensor]:
-        B, C, q, mu = state
-        tried = judged(ascend(B, C, mu), BinProducts(*data))
-        gained = q - tried[2]
-        is_flat = power(C - identity(len(C), C)).amax((0, 1)) < tolerance**2
-        settled = is_flat | (mu < step / 100)
-        return (*better((B, C, q), tried), mu * torch.where(gained > 0, 1.2, 0.4)), settled
-
     unit_rows = situated * power(situated).sum(1, keepdim=True).clamp_min(tiny(situated)).rsqrt()
-    start = better(
-        judged(identity(len(situated), situated).expand_as(situated), products), judged(unit_rows, products)
-    )
-    return until_settled(learn, (*start, torch.full_like(start[2], step)), (products.packed,), iterations)[0]
+    eye = identity(len(situated), situated).expand_as(situated)
+    B, C, q = _better(_judged(eye, products), _judged(unit_rows, products))
+    learn = partial(vica_step, least_step=step / 100, tolerance=tolerance)
+    return until_settled(learn, (B, C, q, torch.full_like(q, step)), (products.packed,), iterations)[0]
+
+
+def vica_step(state: State, data: State, least_step: float, tolerance: float) -> tuple[State, Tensor]:
+    B, C, q, mu = state
+    tried = _judged(ascend(B, C, mu), BinProducts(*data))
+    gained = q - tried[2]
+    is_flat = power(C - identity(len(C), C)).amax((0, 1)) < tolerance**2
+    return (*_better((B, C, q), tried), mu * torch.where(gained > 0, 1.2, 0.4)), is_flat | (mu < least_step)
+
+
+def _judged(B: Tensor, products: BinProducts) -> State:
+    """B with ``E|y| = 1``, its moments, and ``q = Σ ln E|y| − ln |det B|``; lower is better."""
+    C = moments(B, products)
+    gain = diagonal(C.real).clamp_min(1e-4).reciprocal().to(B.dtype)
+    B = B * gain.unsqueeze(1)
+    return B, C * gain, -log_abs_det(B)
+
+
+def _better(old: State, new: State) -> State:
+    return tuple(torch.where(new[2] < old[2], b, a) for a, b in zip(old, new, strict=True))

@@ -37,7 +37,7 @@ def main(arguments: Namespace) -> int:
         print(as_text(table).to_csv(index=False), end="")
     else:
         shown = table.drop(columns=[f"{metric.name}_model" for metric in declared if metric.model])
-        print(shown.to_string(index=False, float_format="{:.3f}".format))
+        print(shown.to_string(index=False, float_format="{:z.3f}".format))
 
     notes = [str(warning.message) for warning in caught or [] if warning.category is RuntimeWarning]
     for metric in declared:

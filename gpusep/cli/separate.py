@@ -80,10 +80,13 @@ class Command:
     def separate(self, some: Sequence[Loaded]) -> None:
         """A batch that warns or fails is taken again one by one, so that the right file is named."""
         together = []
-        with suppress(Exception), _noting_warnings() as doubts:
+        with _noting_warnings() as general, suppress(Exception):
+            warnings.simplefilter("error", RuntimeWarning)  # the kind that is about a mixture
             if len(some) > 1 and some[0].idle_channels is not None:  # a user's function has one at a time
                 together = self._talkers(some)
-        for recording, found in zip_longest(some, [] if doubts else together):
+        for complaint in general:
+            print(f"gpusep: {complaint}", file=sys.stderr)
+        for recording, found in zip_longest(some, together):
             with _saying_what_fails(recording.files), _noting_warnings() as complaints:
                 self._write(recording, *(found or self._talkers([recording])[0]))
                 for complaint in (*recording.complaints, *complaints):
@@ -139,7 +142,9 @@ class Command:
             yield f"found {len(mics)} talker{'s' * (len(mics) > 1)}"
         if not self.counts and len(mics) > self.arguments.sources:
             yield f"{len(mics) - self.arguments.sources} of these {len(mics)} outputs are spare"
-        if idle_channels is not None:  # nothing is known of where other methods hear their outputs
+        if (
+            idle_channels is not None and min(mics) >= 0
+        ):  # nothing is known of where other methods hear their outputs
             yield f"heard at {_listed('microphone', mics)}"
         if idle_channels:
             yield f"silent or a copy: {_listed('channel', idle_channels)}"
@@ -184,7 +189,7 @@ def _label(files: list[Path]) -> str:
 def _recordings(files: list[Path], are_microphones: bool) -> list[list[Path]]:
     """The files of each. Mono files that hear the same sound are the microphones of one."""
     if not are_microphones and 1 < len(files) <= MAX_CHANNELS:
-        with suppress(InputError):  # each file's fault is said in its turn
+        with suppress(InputError):  # each file's fault is said when it is loaded
             if all(audio.inspect(file).channels == 1 for file in files):
                 rate = audio.inspect(files[0]).sample_rate
                 starts = (

@@ -90,6 +90,7 @@ def _warm_up(batch: Batch, cell: Cell) -> None:
     """Keeps imports and FFT plans out of ``seconds``, and other methods out of peak memory."""
     release_freed_memory()
     try:
-        list(cell.method(Evaluation(batch.alone(0), cell.scene).given_to(cell.method)))
+        with expecting(1):  # a lone mixture has all the threads, and would be compiled for them
+            list(cell.method(Evaluation(batch.alone(0), cell.scene).given_to(cell.method)))
     except (Exception, SystemExit) as error:  # the real run records why
         pass_on_if_signalled(error)

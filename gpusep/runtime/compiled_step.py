@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gpusep.runtime.lowering import SHORT_AXIS, Lowering
 from gpusep.runtime.planar import Planar
+from gpusep.runtime.threads import give_up_if_abandoned
 
 TYPICAL_BATCH = 3  # no multiple of the threads, so that they share out the inner loops too
 OPTIONS: dict[str, Any] = {
@@ -64,6 +65,7 @@ def _repeated[S](
     with torch.inference_mode(False), torch.no_grad():
         parts, fixed = ([_with_free_axes(part, frames) for part in _parts(tree)] for tree in (state, data))
         for _ in range(times):
+            give_up_if_abandoned()
             if (parts := step(*parts, *fixed)) is None:
                 return None
     return _joined(parts, state, torch.complex)

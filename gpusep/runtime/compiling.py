@@ -4,6 +4,7 @@ The choice goes by counts and never by a clock, so that one command always gives
 """
 
 import os
+import threading
 import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator
@@ -22,7 +23,7 @@ from torch.utils._pytree import tree_leaves
 
 from gpusep.errors import InputError, one_line
 from gpusep.runtime.signals import pass_on_if_signalled
-from gpusep.runtime.threads import afterwards, insist_on_being_alone
+from gpusep.runtime.threads import afterwards, insist_on_being_alone, threads_in_all
 
 if TYPE_CHECKING:
     from gpusep.runtime.compiled_step import CompiledStep
@@ -59,6 +60,7 @@ class _Account:
 
 _accounts: dict[Hashable, _Account] = {}
 _seconds_compiling = 0.0
+_compiler_lock = threading.Lock()  # for a caller's own threads
 
 
 def compiled_result[S](
@@ -76,7 +78,7 @@ def compiled_result[S](
     try:
         if account.compiled and (result := account.compiled.repeated(state, data, times, frames)) is not None:
             return result
-        with _compiling():
+        with _compiler_lock, _compiling():
             from gpusep.runtime.compiled_step import CompiledStep  # takes seconds
 
             account.compiled = account.compiled or CompiledStep(step, state, data)
@@ -134,7 +136,7 @@ def _repays(account: _Account, step: Callable[..., Any], arguments: tuple[Any, .
     if account.break_even is None:
         with _Tally() as tally:
             step(*arguments)
-        cost = BYTES_FOR_A_LINE * (START_UP_LINES + tally.lines) * torch.get_num_threads()
+        cost = BYTES_FOR_A_LINE * (START_UP_LINES + tally.lines) * threads_in_all()
         account.break_even = cost * size / tally.bytes_written
     return work >= account.break_even
 

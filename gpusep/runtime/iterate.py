@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from gpusep.runtime.chunks import gpu_chunk_bytes
 from gpusep.runtime.compiling import compiled_result
+from gpusep.runtime.threads import give_up_if_abandoned
 
 State = tuple[Tensor, ...]
 FEWEST_RECORDED = 4  # steps; recording costs about two
@@ -71,6 +72,7 @@ def until_settled(
 
     final = _copied(state)
     for left in reversed(range(iterations)):
+        give_up_if_abandoned()
         done, *latest = progress = advance(progress)
         if 3 * int(done.sum()) >= len(done) or not left:
             for whole, part in zip(final, latest, strict=True):
@@ -84,6 +86,7 @@ def until_settled(
 
 def _repeated[S](step: Callable[..., S], state: S, data: tuple[Any, ...], times: int) -> S:
     for _ in range(times):
+        give_up_if_abandoned()
         state = step(state, *data)
     return state
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
 from functools import cache
 
 import torch
@@ -19,21 +20,33 @@ MOST_WORKERS = 4  # they take turns at the interpreter between operations; furth
 SOFT_PAUSE = 1
 Task = Callable[[], None]
 _may_share = ContextVar("whether tasks may start side by side", default=True)
-_deferred: ContextVar[list[Task] | None] = ContextVar("what waits for the other workers", default=None)
+
+
+@dataclass
+class _Crew:
+    """The workers of one call."""
+
+    threads: int
+    deferred: list[Task] = field(default_factory=list)
+    has_stopped: bool = False
+
+
+_crew: ContextVar[_Crew | None] = ContextVar("of this worker", default=None)
 
 
 class _MustBeAlone(BaseException):
     """No ``Exception``, which the work might catch."""
 
 
+class _Abandoned(BaseException):
+    """Another worker has failed, or met Ctrl-C."""
+
+
 def workers(device: torch.device) -> int:
     """How many tasks may run side by side. A backward pass needs its graph in one order."""
     is_free = device.type == "cpu" and _may_share.get() and not torch.is_grad_enabled()
-    return (
-        min(torch.get_num_threads(), MOST_WORKERS)
-        if is_free and hasattr(_runtime(), "omp_pause_resource_all")
-        else 1
-    )
+    has_teams = hasattr(_runtime(), "omp_pause_resource_all")
+    return min(torch.get_num_threads(), MOST_WORKERS) if is_free and has_teams else 1
 
 
 def side_by_side(tasks: Sequence[Task], workers: int) -> None:
@@ -42,29 +55,33 @@ def side_by_side(tasks: Sequence[Task], workers: int) -> None:
         _in_turn(tasks)
         return
     team, is_inference = torch.get_num_threads() // count, torch.is_inference_mode_enabled()
-    deferred: list[Task] = []
-    waiting = deque(tasks)
+    crew, waiting = _Crew(torch.get_num_threads()), deque(tasks)
 
     def work() -> None:
-        _deferred.set(deferred)
-        try:
-            with team_of(team), _sharing_no_further(), torch.inference_mode(is_inference), torch.no_grad():
-                while task := _next_of(waiting):
-                    task()
-        finally:
-            waiting.clear()  # after an error or Ctrl-C, the others stop too
+        _crew.set(crew)
+        with (
+            _stopping(crew),
+            team_of(team),
+            _sharing_no_further(),
+            torch.inference_mode(is_inference),
+            torch.no_grad(),
+        ):
+            while task := _next_of(waiting):
+                give_up_if_abandoned()
+                task()
 
     _runtime().omp_pause_resource_all(SOFT_PAUSE)  # or the caller's idle team would spin on the others' cores
     try:
-        with ThreadPoolExecutor(count, OUR_THREADS) as pool:
+        with ThreadPoolExecutor(count, OUR_THREADS) as pool, _stopping(crew):
             others = [pool.submit(copy_context().run, work) for _ in range(count - 1)]
             copy_context().run(work)
-        for other in others:
-            other.result()
+            for other in others:
+                other.result()
+        left = crew.deferred
     except _MustBeAlone:
-        deferred = list(tasks)
+        left = list(tasks)
     with team_of(team), _sharing_no_further():
-        _in_turn(deferred)
+        _in_turn(left)
 
 
 def _in_turn(tasks: Sequence[Task]) -> None:
@@ -72,18 +89,41 @@ def _in_turn(tasks: Sequence[Task]) -> None:
         task()
 
 
+def threads_in_all() -> int:
+    """Of all the workers together."""
+    return crew.threads if (crew := _crew.get()) else torch.get_num_threads()
+
+
 def insist_on_being_alone() -> None:
     """Tasks that are running side by side start again, one after another."""
-    if _deferred.get() is not None:
+    if _crew.get():
         raise _MustBeAlone
+
+
+def give_up_if_abandoned() -> None:
+    """For a long loop to call, since only the main thread hears Ctrl-C."""
+    if (crew := _crew.get()) and crew.has_stopped:
+        raise _Abandoned
 
 
 def afterwards(task: Task) -> None:
     """At once, or when all that runs side by side is done, so that none of it depends on who is quicker."""
-    if (deferred := _deferred.get()) is None:
-        task()
+    if crew := _crew.get():
+        crew.deferred.append(task)
     else:
-        deferred.append(task)
+        task()
+
+
+@contextmanager
+def _stopping(crew: _Crew) -> Iterator[None]:
+    """An error here stops the others, and is the one that is raised."""
+    try:
+        yield
+    except _Abandoned:
+        pass
+    except BaseException:
+        crew.has_stopped = True
+        raise
 
 
 @contextmanager

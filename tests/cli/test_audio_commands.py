@@ -1,4 +1,5 @@
 import io
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,26 @@ def test_a_warning_names_its_own_file_of_a_batch(cli, batch_sizes):
     ended = cli("separate good.wav twins.wav --method auxiva --sources 3 --out y")
     assert ended.status == 0
     assert batch_sizes == [2, 1, 1] and "twins.wav: 1 mixture" in ended.err and "good.wav" not in ended.err
+
+
+def test_a_warning_about_no_file_is_printed_and_the_batch_kept(cli, batch_sizes, monkeypatch):
+    monkeypatch.setattr(
+        "gpusep.runtime.iterate.compiled_result", lambda *_: warnings.warn("no compiler", stacklevel=1)
+    )
+    for name in "ab":
+        audio.write(Path(f"{name}.wav"), recording().sum(0), 16_000)
+    ended = cli("separate a.wav b.wav --method auxiva --sources 2 --out y")
+    assert (ended.status, ended.err, batch_sizes) == (0, "gpusep: no compiler\n", [2])
+
+
+def test_silence_is_heard_at_no_microphone(cli):
+    audio.write(
+        Path("a.wav"),
+        mixtures(Room(sample_rate=8000, noise_db=-25, duration=0.6), 1).mixture[0].numpy(),
+        8000,
+    )
+    ended = cli("separate a.wav --method pedersen --out y")
+    assert "only silence" in ended.err and "microphone" not in ended.out
 
 
 def test_bad_files_are_reported_and_the_others_done(cli):

@@ -92,7 +92,7 @@ def printed_means(table: pd.DataFrame | Design) -> str:
     design = design_of(table)
     means = wide_means(design)
     text = means[:PRINTED_ROWS].to_string(
-        index=False, na_rep="-", float_format="{:.2f}".format, formatters={"seconds": "{:.4f}".format}
+        index=False, na_rep="-", float_format="{:z.2f}".format, formatters={"seconds": "{:.4f}".format}
     )
     text += f"\n... and {len(means) - PRINTED_ROWS} more rows" if len(means) > PRINTED_ROWS else ""
     partly = (

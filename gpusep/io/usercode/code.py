@@ -19,7 +19,7 @@ from gpusep.io.usercode.opened import WRITTEN, OpenedFiles
 from gpusep.io.usercode.ownership import own_file
 from gpusep.io.usercode.script import Script
 from gpusep.io.usercode.source import Reach
-from gpusep.runtime.precision import callers_precision
+from gpusep.runtime.precision import callers_settings
 
 
 def batched[Function: Callable[..., Any]](function: Function) -> Function:
@@ -78,7 +78,7 @@ class UserCode:
     @contextmanager
     def running(self, named: Iterable[Path] = ()) -> Iterator[None]:
         """What it is called inside. ``named`` are the files and folders that its options name."""
-        with callers_precision():
+        with callers_settings():
             yield
 
     @contextmanager

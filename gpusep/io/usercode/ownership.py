@@ -4,6 +4,7 @@ import os
 import site
 import sys
 import sysconfig
+from functools import cache
 from pathlib import Path
 
 import gpusep
@@ -12,8 +13,9 @@ _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "pur
 _OTHERS = [*site.getsitepackages(), site.getusersitepackages(), *gpusep.__path__, "/proc", "/sys", "/etc"]
 
 
-def _spellings(folder: str) -> set[str]:
-    return {os.path.join(spell(folder), "") for spell in (os.path.abspath, os.path.realpath)}
+@cache
+def _spellings(folder: str) -> frozenset[str]:
+    return frozenset(os.path.join(spell(folder), "") for spell in (os.path.abspath, os.path.realpath))
 
 
 NOT_OWN = tuple({spelling for folder in _LIBRARIES + _OTHERS for spelling in _spellings(folder)})

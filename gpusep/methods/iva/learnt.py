@@ -13,7 +13,7 @@ from gpusep.methods.base import Method
 from gpusep.methods.iva.auxiva import AuxIva
 from gpusep.methods.spectral import Separated, WantedOutputs
 from gpusep.runtime.chunks import HELD_AT_ONCE
-from gpusep.runtime.precision import callers_precision
+from gpusep.runtime.precision import callers_settings
 
 SourceModel = Callable[[Tensor], Tensor]
 
@@ -46,7 +46,7 @@ def learnt_step(W: Tensor, products: BinProducts, model: SourceModel, update: Up
 
 
 def _weight(model: SourceModel, P: Tensor) -> Tensor:
-    with callers_precision():
+    with callers_settings():
         weight = model(P)
     shapes = tuple(P.shape), (*P.shape[:2], 1, P.shape[3])
     if not isinstance(weight, Tensor) or weight.is_complex() or weight.shape not in shapes:
