@@ -29,7 +29,7 @@ EQUAL_SETTINGS = {
 METHODS = ["auxiva", "ilrma", "fastmnmf", "cacgmm", "auto", "multistage", "fastica", "jade", "sobi", "fdica"]
 METHODS += ["vica", "ebs", "ebs_refined"]
 SCORES = ["sdr", "si_sdr", "stoi", "estoi"]
-TURNS = 3
+TURNS = 6  # one process can run a third slower than the next
 # It runs in either checkout, and prints each job's median seconds and mean score.
 ONE_CLIP = """
 import json, statistics, sys, time, torch, gpusep
