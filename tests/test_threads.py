@@ -136,7 +136,7 @@ def test_a_users_source_model_is_called_by_their_own_thread(monkeypatch):
         ("auto", {}),
         ("multistage", {}),
         ("fastmnmf", {"iterations": 5}),
-        ("fdica", {"iterations": 5}),
+        ("fastica", {"iterations": 5}),
         ("ilrma", {"iterations": 5, "wpe": True, "beamformer": "wpd"}),
     ],
 )

@@ -40,6 +40,7 @@ class StoppedLearning(Options):
 @dataclass(frozen=True, kw_only=True)
 class Fdica(BinwiseIca):
     name = "fdica"
+    shared = False
 
     step: Fraction = 0.06  # a larger one chatters about the optimum
     iterations: Iterations = 400
