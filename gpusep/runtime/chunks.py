@@ -16,9 +16,7 @@ from torch.utils._pytree import tree_map
 from gpusep.runtime.threads import side_by_side, workers
 
 CACHE_BYTES = 12 * 2**20
-SHARED_BYTES = (
-    2**27
-)  # an item that holds more is taken alone: it has enough for every thread, and memory counts
+SHARED_BYTES = 2**27  # a larger item has work for every thread, and two at once would double the memory
 HELD_AT_ONCE = 4  # tensors of the largest size, which a line reads and writes and the next one needs
 BYTES_AT_ONCE = 2**24  # of a caller's input, so that memory does not grow with the batch
 GPU_SHARE = 32  # a GPU works on this fraction of its memory where a CPU works on its cache
