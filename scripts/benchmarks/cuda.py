@@ -1,10 +1,11 @@
 """The CUDA tests and benchmarks, for an image with only torch, torchaudio, pandas and pytest.
 
-    python -m scripts.benchmarks.cuda
+    python -m scripts.benchmarks.cuda [tests rooms sweeps methods peers]
 
 torchiva, fast_bss_eval and whole sweeps are timed too, where what they need is installed.
 """
 
+import argparse
 import subprocess
 import sys
 import time
@@ -110,28 +111,38 @@ def rooms() -> Rows:
 
 def sweeps() -> Rows:
     study = "method=auxiva scene.rt60=0.2 scene.sample_rate=16000 metrics=[sdr,sir,sar]"
-    for overrides in ("mixtures=1", "mixtures=2000", "mixtures=20000", f"{study} mixtures=2000"):
+    array = "scene=sms_wsj method=auto metrics=[sdr]"
+    for overrides in (
+        *(f"mixtures={count}" for count in (1, 2000, 20_000)),
+        f"{study} mixtures=2000",
+        *(f"{array} mixtures={count}" for count in (1, 1332)),
+    ):
         with TemporaryDirectory() as out:
             seconds, megabytes = command("run", *overrides.split(), "device=cuda", f"out={out}")
-            on_gpu = gpusep.load_results(out)["peak_memory_mb"].max()
+            table = gpusep.load_results(out)
         yield {
             "gpusep run": f"`{overrides}`",
             "s": seconds,
             "host MB": round(megabytes),
-            "GPU MB": round(on_gpu),
+            "GPU MB": round(table["peak_memory_mb"].max()),
+            "SDR": table["sdr"].mean(),
         }
 
 
+PARTS = {part.__name__: part for part in (rooms, sweeps, methods, peers)}
+NEEDS = {"sweeps": ("hydra", "av", "pyroomacoustics"), "peers": ("torchiva", "fast_bss_eval")}
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=["tests", *PARTS])
+    wanted = parser.parse_args().parts or ["tests", *PARTS]
     if not torch.cuda.is_available():
         sys.exit("torch finds no GPU")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {time.strftime('%F')}", flush=True)
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py"], check=True)
-    for part, needs in (
-        (rooms, []),
-        (sweeps, ["hydra", "av", "pyroomacoustics"]),
-        (methods, []),
-        (peers, ["torchiva", "fast_bss_eval"]),
-    ):
-        if all(map(find_spec, needs)):
-            publish(f"cuda {part.__name__}", part())
+    for name in wanted:
+        if name == "tests":
+            subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py"], check=True)
+        elif lacking := [package for package in NEEDS.get(name, ()) if not find_spec(package)]:
+            print(f"{name} is left out: it needs {', '.join(lacking)}")
+        else:
+            publish(f"cuda {name}", PARTS[name]())
