@@ -200,9 +200,9 @@ def prepared(
 
 def _positions(given: Any, channels: int) -> Tensor:
     with suppress(TypeError, ValueError):
-        positions = given.float() if isinstance(given, Tensor) else torch.tensor(np.array(given, np.float32))
-        if positions.shape == (channels, 3) and positions.isfinite().all():
-            return positions
+        positions = given if isinstance(given, Tensor) else torch.from_numpy(np.array(given, np.float32))
+        if positions.shape == (channels, 3) and positions.float().isfinite().all():
+            return positions.float()
     raise InputError(f"mic_positions must be finite numbers, (channel, 3) = ({channels}, 3)")
 
 

@@ -15,6 +15,7 @@ from gpusep.dsp.steering import delay_matrix, plane_wave_delays
 from gpusep.dsp.stft import Stft
 from gpusep.errors import one_line
 from gpusep.methods.user import UserMethod, method_from
+from gpusep.runtime.precision import computing
 
 SAMPLE_RATE = 8_000
 SPACING = 0.02
@@ -32,9 +33,7 @@ class Trial:
     def __call__(self, images: Tensor, mixture: Tensor | None = None) -> Tensor:
         mixture = images.sum(-3) if mixture is None else mixture
         sources = images.shape[-3]
-        return torch.as_tensor(
-            separate(mixture, SAMPLE_RATE, self.method, sources, images=images, **self.options)
-        )
+        return separate(mixture, SAMPLE_RATE, self.method, sources, images=images, **self.options)
 
 
 def keeps_shape_and_length(run: Trial) -> None:
@@ -64,7 +63,7 @@ def alone_equals_batched_equals_reordered(run: Trial) -> None:
 
 
 def ignores_gain(run: Trial) -> None:
-    gains = torch.tensor([1e-5, 1e4, 0.3])[:, None, None]
+    gains = run.images.new_tensor([1e-5, 1e4, 0.3])[:, None, None]
     _require_same(run(run.images), run(run.images * gains[..., None]) / gains, "a gain of 1e-5 to 1e4")
 
 
@@ -132,6 +131,7 @@ def trial_of(method: str | Callable[..., Any], **options: Any) -> Trial:
     return Trial(method, known | options, example_images(spacing))
 
 
+@computing()
 def example_images(spacing: float = SPACING, length: int = 16_000) -> Tensor:
     """Bursts of noise, sparse in time and frequency as speech is, from two directions."""
     random, stft = torch.Generator().manual_seed(0), Stft(256, 256, 64)

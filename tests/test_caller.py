@@ -8,6 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import gpusep
 from gpusep.metrics.scorer import Match
@@ -127,6 +129,33 @@ def test_a_callers_default_changes_no_result_and_holds_in_their_own_code(kind, d
     finally:
         set_default(torch.float32 if kind == "dtype" else None)
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
+class OffTheDefaultDevice(TorchDispatchMode):
+    """A stray meta tensor need not raise: as an index, it gives whatever the memory held."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        strays = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor) and x.is_meta and x.numel()]
+        assert not strays, function
+        return result
+
+
+CALLS = {
+    "separate": lambda: gpusep.separate(X, 8000, "auxiva", mic_positions=[[0, 0, 0], [0.02, 0, 0]]),
+    "beamform": lambda: gpusep.beamform(X.numpy(), X.numpy(), 8000),
+    "score": lambda: gpusep.score(X.numpy(), X.flip(0).numpy(), 8000, align=True),
+    "room_responses": lambda: gpusep.room_responses([5, 4, 3], [[1, 1, 1]], [[2, 2, 2]], 8000, rt60=0.1),
+    "mixtures": lambda: next(iter(gpusep.mixtures({"scene.duration": 0.3}, batch_size=2))),
+    "study": lambda: gpusep.study(None, SMALL | {"scene": "room", "scene.rt60": 0.083}, method="auxiva"),
+    "check_method": lambda: gpusep.check_method("unprocessed"),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_nothing_is_made_on_the_callers_default_device(name):
+    with torch.device("meta"), OffTheDefaultDevice():
+        CALLS[name]()
 
 
 def test_a_fault_in_scoring_a_stand_in_is_not_swallowed(monkeypatch):

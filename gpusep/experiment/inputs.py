@@ -8,6 +8,7 @@ from gpusep.experiment.estimates import Estimates
 from gpusep.experiment.exchange import check_estimates
 from gpusep.metrics.bss_eval import TAPS
 from gpusep.runtime.compiling import compiling_choice
+from gpusep.runtime.precision import computing
 from gpusep.scenes.acoustics.image_sources import DELAY
 from gpusep.scenes.speech.pool import Pool
 from gpusep.scenes.speech.talkers import MANIFEST_HINT
@@ -15,6 +16,7 @@ from gpusep.scenes.speech.talkers import MANIFEST_HINT
 TALKERS_SHOWN = 4
 
 
+@computing()
 def check_inputs(cells: Sequence[Cell], are_scored: bool = True) -> list[str]:
     """Opens the speech and tries the rooms, so that bad input stops a sweep before it starts.
 

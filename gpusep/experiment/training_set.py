@@ -101,10 +101,10 @@ class TrainingSet(IterableDataset[TrainingBatch]):
             return distributed.get_rank(), distributed.get_world_size()
         return self.rank_and_world or (int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
+    @computing()
     def _batch(self, span: range) -> TrainingBatch:
         """Whole utterances are padded to the longest; the fact ``samples`` has each one's own length."""
-        with computing():
-            batches = [mix() for mix in self.scene.load(self.inputs, span)]
+        batches = [mix() for mix in self.scene.load(self.inputs, span)]
         facts = [row | {"samples": one.mixture.shape[-1]} for one in batches for row in one.numbered_facts()]
         signals = [(one.mixture, one.references[:, :, 0], one.images) for one in batches]
         length = max(one.mixture.shape[-1] for one in batches)

@@ -11,6 +11,7 @@ import torch
 from gpusep.errors import InputError
 from gpusep.io.models import MOST_LOADED, Model, loading
 from gpusep.runtime.chunks import room_on
+from gpusep.runtime.precision import computing
 
 CHUNKS_AT_ONCE, MOST_CLIPS = 8, 64
 DECODERS_ROOM = 2**30  # bytes, on any device: a batch shares each reading of the weights
@@ -67,7 +68,7 @@ class Recogniser:
 
 @lru_cache(maxsize=MOST_LOADED)
 def recogniser_of(model: Model) -> Recogniser:
-    with loading(f"the recogniser {model.name}"), _quietly(), torch.random.fork_rng(devices=[]):
+    with loading(f"the recogniser {model.name}"), _quietly(), torch.random.fork_rng(devices=[]), computing():
         return Recogniser(model)
 
 

@@ -96,6 +96,17 @@ def test_a_model_gives_what_its_library_gives_at_any_rate_and_keeps_the_contract
 
 
 @pytest.mark.parametrize("method", SAVERS)
+def test_a_model_is_built_in_single_precision_whatever_the_callers_default(method, tmp_path):
+    theirs = SAVERS[method](tmp_path)(X[0] / X[0].abs().max())
+    torch.set_default_dtype(torch.float64)
+    try:
+        ours = gpusep.separate(X, 8000, method, model=tmp_path)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert torch.cosine_similarity(ours, theirs).abs().min() > 0.9999
+
+
+@pytest.mark.parametrize("method", SAVERS)
 def test_a_sweep_stores_the_revision_and_renews_a_changed_model(method, sweep, cli):
     SAVERS[method](Path("net"))
     SAVERS[method](Path("other"))

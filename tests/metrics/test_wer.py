@@ -100,6 +100,14 @@ def test_errors_are_counted_after_one_normalisation(said, heard, language, perce
     assert error_rate(said, heard, language) == pytest.approx(percent)
 
 
+def test_a_recogniser_is_not_built_on_the_callers_default_device(tmp_path):
+    save_untrained_recogniser(tmp_path)
+    y = np.random.default_rng(0).standard_normal((1, 16_000))
+    with torch.device("meta"):
+        scores = gpusep.score(y, y, 16_000, "wer", transcripts=["a b"], recogniser=str(tmp_path))
+    assert np.isfinite(scores["wer"]).all()
+
+
 def test_a_study_pools_over_words_counts_failures_as_deletions_and_reports_the_floor(run, cli):
     Path("bad.py").write_text(
         "def mute(x, sources):\n    return x * [[1], [0]]\ndef broken(x):\n    raise ValueError('no')"

@@ -20,6 +20,7 @@ from gpusep.methods.long_recordings import anchor_of, in_pieces
 from gpusep.methods.mixture_batch import MixtureBatch
 from gpusep.options import MAX_SOURCES, Range, RecordingSetup
 from gpusep.runtime.chunks import in_chunks
+from gpusep.runtime.precision import computing
 
 FEATURES = 64  # for each sample, in the largest layer of a typical network
 
@@ -93,7 +94,7 @@ class Pretrained(Method):
 
 @lru_cache(maxsize=MOST_LOADED)
 def _loaded(read: Callable[[Model], Network], model: Model) -> Network:
-    with loading(model.name), torch.random.fork_rng(devices=[]), torch.no_grad():
+    with loading(model.name), torch.random.fork_rng(devices=[]), computing():
         network = read(model)
         network.module.eval()
         trial = network.separate(torch.randn(1, network.channels or 2, network.sample_rate))
